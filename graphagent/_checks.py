@@ -1,0 +1,45 @@
+"""Checks of arguments, so that a mistake fails where it was made, before anything runs."""
+
+import inspect
+import math
+from functools import partial
+
+from ._plain import plain_text
+
+
+def check_name(what: str, name: object) -> str:
+    """Returns the name as it can be recorded."""
+    if not isinstance(name, str):
+        raise TypeError(f"{what} must be str, not {type(name).__name__}")
+    if not name:
+        raise ValueError(f"{what} cannot be empty")
+    return plain_text(name)
+
+
+def check_count(what: str, count: object, *, least: int) -> None:
+    if type(count) is bool or not isinstance(count, int):
+        raise TypeError(f"{what} must be an integer, not {type(count).__name__}")
+    if count < least:
+        raise ValueError(f"{what} must be >= {least}, not {count}")
+
+
+def check_seconds(what: str, seconds: object, *, zero_allowed: bool) -> None:
+    if type(seconds) is bool or not isinstance(seconds, int | float):
+        raise TypeError(f"{what} must be a number of seconds, not {type(seconds).__name__}")
+    if math.isnan(seconds) or seconds < 0 or (seconds == 0 and not zero_allowed):
+        raise ValueError(f"{what} must be {'>=' if zero_allowed else '>'} 0, not {seconds}")
+
+
+def check_async(what: str, fn: object) -> None:
+    if not is_async(fn):
+        raise TypeError(
+            f"{what} must be an async callable; wrap a blocking function in graphagent.threaded"
+        )
+
+
+def is_async(fn: object) -> bool:
+    while isinstance(fn, partial):
+        fn = fn.func
+    if inspect.iscoroutinefunction(fn):
+        return True
+    return callable(fn) and inspect.iscoroutinefunction(type(fn).__call__)

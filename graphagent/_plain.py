@@ -1,0 +1,139 @@
+"""Copies users' values as bounded plain data, fit for strict JSON in UTF-8."""
+
+import math
+import traceback
+from collections import deque
+from collections.abc import Mapping, Set
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+MAX_VALUE_BYTES = 4096
+MAX_STACK_CHARACTERS = 8192
+MAX_KEY_BYTES = 256
+MAX_ATTRIBUTES = 128
+MAX_DEPTH = 8
+CUT = "…[cut]"
+DROPPED = "dropped_attributes"
+
+_CUT_BYTES = len(CUT.encode())
+_INT64 = range(-(2**63), 2**63)
+
+
+def plain_text(value: object, limit: int = MAX_VALUE_BYTES) -> str:
+    """``value`` as valid Unicode of at most ``limit`` bytes, marked if it was cut."""
+    if type(value) is str and len(value) <= limit and value.isascii():
+        return value
+    try:
+        # str's own method, since a subclass such as an Enum may print as something else.
+        text = str.__getitem__(value if isinstance(value, str) else str(value), slice(limit + 1))
+    except Exception:
+        return _unprintable(value)
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) <= limit:
+        return encoded.decode()
+    return encoded[: max(0, limit - _CUT_BYTES)].decode(errors="ignore") + CUT
+
+
+def add_attributes(attributes: dict[str, Any], source: object) -> dict[str, Any]:
+    """Copy a mapping into ``attributes``. The last slot counts those that did not fit."""
+    try:
+        mapping = source if isinstance(source, Mapping) else {"value": source}
+        pairs = list(islice(mapping.items(), 2 * MAX_ATTRIBUTES))
+        dropped = len(mapping) - len(pairs)
+    except Exception:
+        pairs, dropped = [("value", _unprintable(source))], 0
+    for key, value in pairs:
+        name = plain_text(key, MAX_KEY_BYTES)
+        if name in attributes or len(attributes) < MAX_ATTRIBUTES:
+            attributes[name] = _Copier().copy(value, ())
+        else:
+            dropped += 1
+    if dropped > 0:
+        earlier = attributes.get(DROPPED)
+        if not isinstance(earlier, int):
+            attributes.popitem()
+            earlier = 1
+        attributes[DROPPED] = earlier + dropped
+    return attributes
+
+
+def plain_error(error: BaseException) -> dict[str, str]:
+    """The type, message and stack of an exception, with no reference to it."""
+    try:
+        frames = traceback.format_exception(error)
+    except Exception:
+        frames = []
+    # Each part is cut alone, so that a huge message leaves room for the innermost frames.
+    stack = "".join(map(plain_text, frames))
+    if len(stack) > MAX_STACK_CHARACTERS:
+        stack = CUT + stack[len(CUT) - MAX_STACK_CHARACTERS :]
+    return {"type": plain_text(type(error).__name__), "message": plain_text(error), "stack": stack}
+
+
+def _unprintable(value: object) -> str:
+    return plain_text(f"<unprintable {type(value).__name__}>")
+
+
+class _Copier:
+    """Copies one value, spending a budget of bytes as it goes."""
+
+    def __init__(self) -> None:
+        self.room = MAX_VALUE_BYTES
+
+    def copy(self, value: Any, holders: tuple[int, ...]) -> Any:
+        try:
+            if isinstance(value, str):
+                return self._text(value)
+            if value is None or value is True or value is False:
+                return self._scalar(value)
+            if isinstance(value, Integral):
+                whole = int(value)
+                return self._scalar(whole) if whole in _INT64 else self._text(_long(whole))
+            if isinstance(value, Real):
+                real = float(value)
+                return self._scalar(real) if math.isfinite(real) else self._text(repr(real))
+            if isinstance(value, Mapping | list | tuple | Set | deque):
+                return self._container(value, holders)
+            if isinstance(value, bytes | bytearray):
+                return self._text(repr(value[:MAX_VALUE_BYTES]))
+            return self._text(repr(value))
+        except Exception:
+            return self._text(_unprintable(value))
+
+    def _container(self, value: Any, holders: tuple[int, ...]) -> Any:
+        if id(value) in holders:
+            return self._text("<cycle>")
+        if len(holders) == MAX_DEPTH:
+            return self._text(CUT)
+        holders = (*holders, id(value))
+        self.room -= len("[], ")
+        if isinstance(value, Mapping):
+            pairs: dict[str, Any] = {}
+            for key, item in value.items():
+                if self.room <= 0:
+                    return pairs | {CUT: CUT}
+                name = self._text(plain_text(key, MAX_KEY_BYTES))
+                pairs[name] = self.copy(item, holders)
+            return pairs
+        items: list[Any] = []
+        for item in value:
+            if self.room <= 0:
+                return [*items, CUT]
+            items.append(self.copy(item, holders))
+        return items
+
+    def _text(self, value: str) -> str:
+        text = plain_text(value, max(self.room, MAX_KEY_BYTES // 8))
+        self.room -= len(text.encode()) + len('"", ')
+        return text
+
+    def _scalar(self, value: float | None) -> float | None:
+        self.room -= len(repr(value)) + len(", ")
+        return value
+
+
+def _long(whole: int) -> str:
+    # Printing an integer takes quadratic time, and Python refuses the largest.
+    bits = whole.bit_length()
+    return str(whole) if bits <= 1024 else f"<integer of {bits} bits>"
