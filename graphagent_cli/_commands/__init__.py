@@ -1,0 +1,1 @@
+"""One module for each subcommand: parse, call, print. Heavy imports wait for the call."""

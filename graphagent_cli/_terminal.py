@@ -1,0 +1,78 @@
+"""What every command prints with."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+T = TypeVar("T")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console on which brackets and colons are text. Style with ``rich.text.Text``."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def table(*headings: str, title: str | None = None) -> Table:
+    """A plain table. A heading that starts with ``>`` is that of a right-aligned column."""
+    from rich.table import Table
+
+    plain = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False)
+    for heading in headings:
+        if heading.startswith(">"):
+            plain.add_column(heading[1:], justify="right", no_wrap=True)
+        else:
+            plain.add_column(heading, overflow="fold")
+    return plain
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def duration(seconds: float | None) -> str:
+    """Three digits and a unit."""
+    if seconds is None:
+        return "-"
+    for unit, scale in (("µs", 1e6), ("ms", 1e3), ("s", 1)):
+        if abs(seconds) * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds / 60:.0f} min"
+
+
+def progress(items: Iterable[T], label: str) -> Iterator[T]:
+    """Count items on stderr as they pass, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description} {task.completed:,.0f}")
+    with Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as display:
+        yield from display.track(items, description=label)

@@ -1,0 +1,1 @@
+"""Runs as they are stored and sent: journals, OpenTelemetry spans, OTLP and Jaeger JSON."""
