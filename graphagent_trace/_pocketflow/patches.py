@@ -1,0 +1,174 @@
+"""Puts wrappers on PocketFlow's classes and their subclasses, and takes them off again."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
+from importlib import import_module
+from inspect import isfunction
+from threading import RLock
+from typing import Any
+
+from graphagent import State
+
+from .attempts import Attempts
+from .frames import Frame, NodeFrame, Walk, current_frame
+
+logger = logging.getLogger("graphagent")
+
+Method = Callable[..., Any]
+Recorder = Callable[[Any], AbstractContextManager[Frame | None]]
+"""Given the node whose method was called, the block in which to run that method."""
+
+_UNRECORDED = nullcontext()
+
+
+class Patches:
+    """The wrappers, which stay on while any handle or any recorded run needs them."""
+
+    def __init__(self) -> None:
+        self._lock = RLock()  # a finalizer may end an abandoned run at any moment
+        self._holders = 0
+        self._state_makers: tuple[Callable[[], State], ...] = ()
+        self._replaced: dict[tuple[type, str], tuple[object, object]] = {}
+        self._pocketflow: Any = None
+
+    @contextmanager
+    def tracing(self, new_state: Callable[[], State]) -> Iterator[None]:
+        """Record the runs that start during the block. The latest block supplies their States."""
+        try:
+            self._pocketflow = import_module("pocketflow")
+        except ImportError as error:
+            message = "trace_pocketflow needs PocketFlow: pip install pocketflow"
+            raise ImportError(message, name="pocketflow") from error
+        with self._held():
+            with self._lock:
+                self._state_makers += (new_state,)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._state_makers = tuple(m for m in self._state_makers if m is not new_state)
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                self._install()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._remove()
+
+    # What to record when a wrapped method is called
+
+    def _running(self, node: Any) -> AbstractContextManager[Frame | None]:
+        outer = current_frame.get()
+        if outer is None:
+            makers = self._state_makers
+            return self._new_run(node, makers[-1]) if makers else _UNRECORDED
+        if outer.node is node and not outer.ended:
+            return _UNRECORDED  # an override is calling super()
+        return NodeFrame(self._pocketflow, outer.state, node, outer)
+
+    @contextmanager
+    def _new_run(self, node: Any, new_state: Callable[[], State]) -> Iterator[Frame]:
+        with self._held(), NodeFrame(self._pocketflow, _state_from(new_state), node, None) as root:
+            yield root
+
+    def _walking(self, flow: Any) -> AbstractContextManager[Frame | None]:
+        outer = current_frame.get()
+        return Walk(outer) if isinstance(outer, NodeFrame) and outer.node is flow else _UNRECORDED
+
+    # Putting on and taking off
+
+    def _install(self) -> None:
+        pocketflow = self._pocketflow
+        for cls in (pocketflow.Node, pocketflow.AsyncNode):
+            self._wrap(cls, "_exec", _with_attempts)
+        classes = [pocketflow.BaseNode]
+        for cls in classes:
+            self._wrap_class(cls)
+            classes.extend(type.__subclasses__(cls))
+
+        def on_subclass(cls: type, /, **options: object) -> None:
+            super(pocketflow.BaseNode, cls).__init_subclass__(**options)
+            with self._lock:
+                if self._holders:
+                    self._wrap_class(cls)
+
+        if "__init_subclass__" not in vars(pocketflow.BaseNode):
+            self._replace(pocketflow.BaseNode, "__init_subclass__", classmethod(on_subclass))
+
+    def _wrap_class(self, cls: type) -> None:
+        self._wrap(cls, "_run", lambda method: _around(method, self._running))
+        self._wrap(cls, "_run_async", lambda method: _around_async(method, self._running))
+        self._wrap(cls, "_orch", lambda method: _around(method, self._walking))
+        self._wrap(cls, "_orch_async", lambda method: _around_async(method, self._walking))
+
+    def _wrap(self, cls: type, name: str, wrap: Callable[[Method], Method]) -> None:
+        method = vars(cls).get(name)
+        if isfunction(method) and (cls, name) not in self._replaced:
+            self._replace(cls, name, wraps(method)(wrap(method)))
+
+    def _replace(self, cls: type, name: str, ours: object) -> None:
+        self._replaced[cls, name] = (vars(cls).get(name), ours)
+        setattr(cls, name, ours)
+
+    def _remove(self) -> None:
+        for (cls, name), (original, ours) in list(self._replaced.items()):
+            present = vars(cls).get(name)
+            if present is ours and original is None:
+                delattr(cls, name)
+            elif present is ours:
+                setattr(cls, name, original)
+            elif present is not original:
+                continue  # another tool has wrapped ours, which stays beneath it, idle
+            del self._replaced[cls, name]
+
+
+def _around(method: Method, recorder: Recorder) -> Method:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with recorder(self) as frame:
+            action = method(self, *args, **kwargs)
+            if frame is not None:
+                frame.returned(action)
+            return action
+
+    return wrapper
+
+
+def _around_async(method: Method, recorder: Recorder) -> Method:
+    async def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with recorder(self) as frame:
+            action = await method(self, *args, **kwargs)
+            if frame is not None:
+                frame.returned(action)
+            return action
+
+    return wrapper
+
+
+def _with_attempts(retry_loop: Method) -> Method:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        frame = current_frame.get()
+        if isinstance(frame, NodeFrame) and frame.node is self:
+            self = Attempts.if_several(frame)
+        return retry_loop(self, *args, **kwargs)
+
+    return wrapper
+
+
+def _state_from(new_state: Callable[[], State]) -> State:
+    try:
+        return new_state()
+    except Exception:
+        logger.exception("trace_pocketflow's state function failed; using a plain State")
+        return State()
+
+
+patches = Patches()
