@@ -1,0 +1,89 @@
+"""A run as a timeline."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from ..._analysis.critical_path import Tree
+from ..._run import Run, Step
+from ..edges import vertices
+from .chart import largest_that_fits
+from .steps import PARTIAL, critical_steps, describe, nested
+from .text import escape, fits, time_label
+
+MAX_BARS = 300
+_UNITS = (("ns", 1), ("µs", 10**3), ("ms", 10**6), ("s", 10**9), ("min", 60 * 10**9))
+
+
+class Bar(NamedTuple):
+    label: str
+    start_ns: int
+    end_ns: int
+    failed: bool
+    critical: bool
+
+
+def gantt(run: Run) -> str:
+    tree, critical = Tree(run), critical_steps(run)
+    notes = [PARTIAL] if run.partial else []
+
+    def bar(label: str, steps: list[Step]) -> Bar:
+        return Bar(
+            label,
+            min(step.start_ns for step in steps),
+            max(tree.ends[step.id] for step in steps),
+            any(step.failed for step in steps),
+            any(step.id in critical for step in steps),
+        )
+
+    drawn = list(islice(nested(run, tree), MAX_BARS + 1)) or [(run.root, 0)]
+    if len(drawn) <= MAX_BARS:
+        bars = [bar("↳ " * min(n, 4) + " · ".join(describe(s, tree)), [s]) for s, n in drawn]
+        if diagram := _text(run, bars, notes):
+            return diagram
+
+    by_name: dict[str, list[Step]] = {}
+    for step in vertices(run):
+        by_name.setdefault(step.node, []).append(step)
+    notes.append(f"{len(run.steps):,} steps, folded by node name")
+    folded = [bar(name, steps) for name, steps in by_name.items()]
+    folded.sort(key=lambda bar: (not bar.failed, bar.start_ns - bar.end_ns))
+
+    def draw(size: int) -> str | None:
+        kept = sorted(folded[:size], key=lambda bar: bar.start_ns)
+        bars = [b._replace(label=f"{escape(b.label)} ×{len(by_name[b.label]):,}") for b in kept]
+        cut = [f"showing {size} of {len(folded):,} names"] if size < len(folded) else []
+        return _text(run, bars, notes + cut)
+
+    return largest_that_fits(draw, MAX_BARS)
+
+
+def _text(run: Run, bars: list[Bar], notes: list[str]) -> str | None:
+    origin_ns = min(run.root.start_ns, *(bar.start_ns for bar in bars))
+    axis, tick_ns = _scale(max(bar.end_ns for bar in bars) - origin_ns)
+    took = [] if run.root.duration is None else [time_label(run.root.duration)]
+    lines = [
+        "gantt",
+        f"  title {' · '.join([escape(run.name), *took, *notes])}",
+        "  dateFormat x",
+        f"  axisFormat {axis}",
+        "  todayMarker off",
+    ]
+    for row, bar in enumerate(bars):
+        start = round((bar.start_ns - origin_ns) / tick_ns)
+        length = max(round((bar.end_ns - origin_ns) / tick_ns) - start, 1)
+        # Mermaid's `crit` is red, so it marks failures. `active` is blue, and `done` grey.
+        tag = "crit" if bar.failed else "active" if bar.critical else "done"
+        lines.append(f"  {bar.label} :{tag}, s{row}, {start}, {length}ms")
+    diagram = "\n".join(lines) + "\n"
+    return diagram if fits(diagram) else None
+
+
+def _scale(total_ns: int) -> tuple[str, float]:
+    """The axis format, and the nanoseconds that one of Mermaid's milliseconds stands for.
+
+    Mermaid knows only whole milliseconds since 1970, so time is stretched to suit the run.
+    """
+    unit, unit_ns = next((u for u in _UNITS if total_ns < 10_000 * u[1]), _UNITS[-1])
+    if total_ns < 100 * unit_ns:
+        return f"%s {unit}", unit_ns / 1000
+    return f"%Q {unit}", unit_ns

@@ -1,0 +1,123 @@
+"""Flowcharts of what ran: one run step by step, or any number folded by node name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from graphagent import State
+
+from ..._analysis.critical_path import Tree
+from ..._run import Run, Step
+from ..edges import action, edges
+from ..graphs import flow_graph
+from .chart import MAX_BOXES, MAX_DEPTH, Arrow, Box, Chart, largest_that_fits
+from .steps import PARTIAL, critical_steps, describe, nested
+from .text import counted, escape, time_label
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_UNLABELLED = ("next", "route", "inferred", "call")
+_GUESSED = {"inferred", "call"}
+
+
+def run_chart(run: Run) -> str:
+    critical = critical_steps(run)
+    notes = [PARTIAL] if run.partial else []
+    if any(step.via == "inferred" for step in run.steps):
+        notes.append("Dotted order is inferred from timing")
+    if diagram := _step_by_step(run, critical, notes):
+        return diagram
+    notes.append(f"{len(run.steps):,} steps, folded by node name")
+    return _by_name(flow_graph(run), notes, {s.node for s in run.steps if s.id in critical})
+
+
+def flow_chart(runs: Iterable[Run | State]) -> str:
+    graph = flow_graph(runs)
+    partial = ", not all of them whole (partial)" if graph.graph["partial"] else ""
+    return _by_name(graph, [counted(graph.graph["runs"], "run") + partial], ())
+
+
+def _step_by_step(run: Run, critical: set[int], notes: list[str]) -> str | None:
+    tree = Tree(run)
+    drawn = list(islice(nested(run, tree), MAX_BOXES + 1)) or [(run.root, 0)]
+    if len(drawn) > MAX_BOXES or any(depth > MAX_DEPTH for _, depth in drawn):
+        return None
+    chart = Chart(notes=list(notes))
+    if run.root.kind == "flow" and (unwired := run.root.attributes.get("unwired_action")):
+        chart.notes.append(f"Ended on the unwired action {escape(str(unwired))}")
+    levels = [chart.boxes]
+    for step, depth in drawn:
+        box = Box(f"s{step.id}", describe(step, tree), _look(step), step.id in critical)
+        levels[depth].append(box)
+        levels[depth + 1 :] = [box.children]
+    _frame(chart.boxes)
+    shown = {step.id for step, _ in drawn}
+    for edge in edges(run):
+        source, target, kind = edge.source.id, edge.target.id, edge.kind
+        if kind != "call" and source in shown and target in shown:  # nesting shows the calls
+            label = action(edge) or ("" if kind in _UNLABELLED else kind)
+            line = (
+                "-.->" if kind == "inferred" else "==>" if {source, target} <= critical else "-->"
+            )
+            chart.arrows.append(Arrow(f"s{source}", f"s{target}", label and escape(label), line))
+    return chart.text()
+
+
+def _look(step: Step) -> str:
+    return "gaveFalse" if step.status == "OK" and step.result is False else step.status.lower()
+
+
+def _frame(boxes: list[Box]) -> None:
+    """Take the colour out of frames that went well, so that their contents stand out."""
+    for box in boxes:
+        if box.children and box.look == "ok":
+            box.look = "group"
+        _frame(box.children)
+
+
+def _by_name(graph: nx.DiGraph[str], notes: list[str], critical: Collection[str]) -> str:
+    ids = {name: f"n{position}" for position, name in enumerate(graph)}
+    nodes = graph.nodes
+    ranked = sorted(graph, key=lambda name: (not nodes[name]["failures"], -nodes[name]["count"]))
+
+    def draw(size: int) -> str | None:
+        kept = set(ranked[:size])
+        links = [link for link in graph.edges(ranked[:size], data=True) if link[1] in kept]
+        links.sort(key=lambda link: -link[2]["count"])
+        chart = Chart(
+            [
+                _summary(ids[name], name, nodes[name], name in critical)
+                for name in ids
+                if name in kept
+            ],
+            [_traffic(ids[a], ids[b], data) for a, b, data in links[:size]],
+            list(notes),
+        )
+        if len(kept) < len(graph):
+            chart.notes.append(f"Showing {len(kept):,} of {len(graph):,} names")
+        if len(chart.arrows) < graph.number_of_edges():
+            chart.notes.append(f"Showing {len(chart.arrows):,} of {len(graph.edges):,} edges")
+        return chart.text()
+
+    return largest_that_fits(draw)
+
+
+def _summary(box_id: str, name: str, tally: Mapping[str, Any], critical: bool) -> Box:
+    count, failures, median = tally["count"], tally["failures"], tally["p50"]
+    if median is None:
+        return Box(box_id, [escape(name), f"×{count:,} · UNFINISHED"], "unfinished", critical)
+    lines = [escape(name), f"×{count:,} · {'p50 ' if count > 1 else ''}{time_label(median)}"]
+    if failures:
+        lines.append(f"{failures:,} failed")
+    look = "ok" if not failures else "err" if failures * 2 >= count else "timeout"
+    return Box(box_id, lines, look, critical)
+
+
+def _traffic(source: str, target: str, edge: Mapping[str, Any]) -> Arrow:
+    names = [*edge["actions"], *(kind for kind in edge["kinds"] if kind not in _UNLABELLED[:2])]
+    label = f"{', '.join(map(escape, names[:4]))}{', …' if names[4:] else ''} ×{edge['count']:,}"
+    line = "-.->" if edge["kinds"].keys() <= _GUESSED else "-->"
+    return Arrow(source, target, label.lstrip(), line)

@@ -1,0 +1,66 @@
+"""What flowcharts and timelines both say about a run's steps."""
+
+from collections.abc import Iterator
+
+from ..._analysis.critical_path import Tree, critical_path
+from ..._run import Run, Step
+from .text import counted, escape, time_label
+
+LARGE_MAP = 8
+PARTIAL = "Partial run, with steps missing or unfinished"
+
+
+def critical_steps(run: Run) -> set[int]:
+    """The ids of the steps on the critical path, and of those that they ran inside."""
+    critical = {segment.step.id for segment in critical_path(run)}
+    for step in reversed(run.steps):
+        if step.id in critical and step.parent is not None:
+            critical.add(step.parent)
+    return critical
+
+
+def is_large_map(step: Step) -> bool:
+    items = step.attributes.get("map.items")
+    return isinstance(items, int) and items > LARGE_MAP
+
+
+def nested(run: Run, tree: Tree) -> Iterator[tuple[Step, int]]:
+    """The steps to draw, and their depths, each followed by those that ran inside it."""
+    top = tree.children.get(0, []) if run.root.kind == "flow" else [run.root]
+    stack = [(step, 0) for step in reversed(top)]
+    while stack:
+        step, depth = stack.pop()
+        yield step, depth
+        if not is_large_map(step):
+            stack += [(child, depth + 1) for child in reversed(tree.children.get(step.id, ()))]
+
+
+def describe(step: Step, tree: Tree) -> list[str]:
+    """A step's name, then its time and whatever was not plain success."""
+    facts = [] if step.duration is None else [time_label(step.duration)]
+    if step.status != "OK":
+        cause = step.error.get("type") if step.error and step.status == "ERR" else None
+        facts.append(escape(cause) if cause else step.status)
+    elif step.result is False:
+        facts.append("False")
+    if step.attempt > 1:
+        facts.append(f"attempt {step.attempt}")
+    lines = [escape(step.node), " · ".join(facts)]
+    if is_large_map(step):
+        lines.append(_map_counts(step, tree.children.get(step.id, [])))
+    if (unwired := step.attributes.get("unwired_action")) is not None:
+        lines.append(f"unwired action {escape(str(unwired))}")
+    return lines
+
+
+def _map_counts(step: Step, attempts: list[Step]) -> str:
+    retried = {cause for attempt in attempts if attempt.via == "retry" for cause in attempt.after}
+    last = [attempt for attempt in attempts if attempt.id not in retried]
+    counts = {
+        "failed": sum(attempt.failed for attempt in last),
+        "retried": sum(attempt.attempt > 1 for attempt in last),
+        "cancelled": sum(attempt.status == "CANCELLED" for attempt in last),
+        "unfinished": sum(attempt.end_ns is None for attempt in last),
+    }
+    outcomes = [f"{count:,} {outcome}" for outcome, count in counts.items() if count]
+    return ", ".join([counted(step.attributes["map.items"], "item"), *outcomes])
