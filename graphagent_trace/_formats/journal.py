@@ -1,5 +1,6 @@
 """Reads journals: JSON Lines, a header and then a line for each start, end and log."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -8,9 +9,14 @@ import msgspec
 
 from .._assembly import AnyStepRecord, Count, RunBuilder
 from .._run import Run
+from .files import MAX_LINE_CHARACTERS
 
 FORMAT = "graphagent-journal"
 VERSION = 1
+
+_HEADER_START = f'{{"format":"{FORMAT}"'
+_HEADER = re.compile(rf'\s*{{[^{{}}]*"format"\s*:\s*"{FORMAT}"')
+_RECORD = re.compile(r'\s*{(?=.*"kind": ?"(?:node|flow|step|log)")(?=.*"run":)(?=.*"parent":)')
 
 
 class Header(msgspec.Struct):
@@ -30,52 +36,100 @@ class LogRecord(msgspec.Struct, tag_field="kind", tag="log", gc=False):
 _decode = msgspec.json.Decoder(AnyStepRecord | LogRecord).decode
 
 
-class JournalReader:
-    """Holds only the open runs. One reader takes all files, since a run may span several."""
+def is_journal(head: str) -> bool:
+    """Whether a file starts like a journal, even an empty, torn or headless one."""
+    return bool(
+        _HEADER_START.startswith(head.strip()) or _HEADER.match(head) or _RECORD.match(head)
+    )
 
-    def __init__(self) -> None:
-        self._open: dict[str, RunBuilder] = {}
 
-    def read(self, name: str, lines: Iterable[bytes]) -> Iterator[Run]:
-        """Yield each run as it ends. Raises ValueError, naming the file and the line."""
-        header = None
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.isspace():
-                    continue
-                if header is None:
-                    header = _read_header(line)
-                elif run := self._add(_decode(line), header.service):
-                    yield run
-            except (ValueError, RecursionError) as error:
-                if line.endswith(b"\n"):
-                    raise ValueError(f"{name}:{number}: {error}") from None
-                warnings.warn(f"{name}:{number}: skipped a torn last line", stacklevel=2)
+class OpenRuns(dict[str, RunBuilder]):
+    """All that reading holds in memory. Files share it, since a run may span several."""
+
+    def __missing__(self, run_id: str) -> RunBuilder:
+        builder = self[run_id] = RunBuilder(run_id)
+        return builder
 
     def unfinished(self) -> Iterator[Run]:
         """The runs whose end was in no file."""
-        while self._open:
-            yield self._open.pop(next(iter(self._open))).build()
-
-    def _add(self, record: AnyStepRecord | LogRecord, service: str | None) -> Run | None:
-        if record.run is None:  # logged outside any run
-            return None
-        builder = self._open.get(record.run)
-        if builder is None:
-            builder = self._open[record.run] = RunBuilder(record.run)
-        if isinstance(record, LogRecord):
-            builder.add_log(record.time, record.text, record.parent or 0, record.attributes)
-            return None
-        builder.add_step(record, service)
-        if record.parent is None and record.duration is not None:
-            return self._open.pop(record.run).build()
-        return None
+        for run_id in list(self):
+            yield self.pop(run_id).build()
 
 
-def _read_header(line: bytes) -> Header:
-    header = msgspec.json.decode(line, type=Header)
-    if header.format != FORMAT:
-        raise ValueError("not a journal")
-    if header.version != VERSION:
-        raise ValueError(f"journal version {header.version} is unknown; upgrade graphagent")
-    return header
+class JournalFile:
+    """Turns one file's text, in pieces of any size, into runs as they end.
+
+    Raises ValueError, naming the file and the line.
+    """
+
+    def __init__(self, name: str, open_runs: OpenRuns) -> None:
+        self._name = name
+        self._open_runs = open_runs
+        self._header: Header | None = None
+        self._line_number = 0
+        self._line_start = ""
+
+    def read(self, blocks: Iterable[str]) -> Iterator[Run]:
+        """Read a whole file."""
+        for block in blocks:
+            yield from self.feed(block)
+        try:
+            yield from self.feed("\n")
+        except ValueError:
+            warnings.warn(
+                f"{self._name}:{self._line_number}: skipped a torn last line", stacklevel=2
+            )
+
+    def feed(self, block: str) -> Iterator[Run]:
+        """Read the lines that ``block`` completes."""
+        lines = block.split("\n")
+        lines[0] = self._line_start + lines[0]
+        if len(lines[0]) > MAX_LINE_CHARACTERS:
+            limit = f"{MAX_LINE_CHARACTERS // 2**20} MiB, the limit for a journal's line"
+            raise ValueError(f"{self._name}:{self._line_number + 1}: longer than {limit}")
+        self._line_start = lines.pop()
+        open_runs, header = self._open_runs, self._header
+        for line in lines:
+            self._line_number += 1
+            try:
+                record = _decode(line)
+            except (ValueError, RecursionError) as error:
+                header = self._header = self._read_other(line, error)
+                continue
+            if header is None:
+                raise self._refusal("the journal's first line, its header, is missing")
+            if record.run is None:  # logged outside any run
+                continue
+            builder = open_runs[record.run]
+            if isinstance(record, LogRecord):
+                builder.add_log(record.time, record.text, record.parent or 0, record.attributes)
+                continue
+            try:
+                builder.add_step(record, header.service)
+            except ValueError as error:
+                if not builder.steps and not builder.logs:
+                    del open_runs[record.run]
+                raise self._refusal(error) from None
+            if record.parent is None and record.duration is not None:
+                yield open_runs.pop(record.run).build()
+
+    def _read_other(self, line: str, error: Exception) -> Header | None:
+        """A line that is no record is blank or a header: `cat *.jsonl` leaves several."""
+        if not line.strip():
+            return self._header
+        if not _HEADER.match(line):
+            raise self._refusal(error) from None
+        try:
+            header = msgspec.json.decode(line, type=Header)
+        except (ValueError, RecursionError) as header_error:
+            raise self._refusal(header_error) from None
+        if header.version != VERSION:
+            raise self._refusal(f"journal version {header.version} is unknown; upgrade graphagent")
+        return header
+
+    def _refusal(self, cause: Exception | str) -> ValueError:
+        if isinstance(cause, UnicodeError):
+            cause = "not UTF-8"
+        elif isinstance(cause, RecursionError):
+            cause = "JSON is nested too deeply"
+        return ValueError(f"{self._name}:{self._line_number}: {cause}")

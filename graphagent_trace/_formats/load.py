@@ -1,18 +1,63 @@
 """Finds trace files, and hands each to the reader of its format."""
 
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._run import Run
-from .journal import JournalReader
+from .files import OtherKindError, TraceFile, find_files, open_trace_file
+from .follow import follow_journals
+from .journal import JournalFile, OpenRuns, is_journal
+from .raw_span import RawSpan
+from .span_csv import csv_spans, is_span_table
+from .span_json import json_spans
+from .span_runs import Traces
 
 
-def load(*paths: str | os.PathLike[str]) -> Iterator[Run]:
-    """The runs in journal files and folders, each as soon as it is whole."""
-    reader = JournalReader()
-    for path in map(Path, paths):
-        for file in sorted(path.glob("*.jsonl")) if path.is_dir() else [path]:
-            with file.open("rb") as lines:
-                yield from reader.read(str(file), lines)
-    yield from reader.unfinished()
+def load(*paths: str | os.PathLike[str], follow: bool = False) -> Iterator[Run]:
+    """The runs in journals, OTLP JSON, Jaeger JSON and span CSV: files or folders, gzipped or not.
+
+    A journal's runs come as they end, so that memory follows the open ones. Spans promise no
+    order, and their runs come once every file is read.
+
+    Args:
+        follow: Read journals only, and then wait for more runs to end, for ever.
+
+    Raises:
+        OSError: A path is missing or unreadable.
+        ValueError: A file is damaged, too large or of another kind. Names the file and the cause.
+    """
+    if not paths:
+        raise TypeError("load needs a file or a folder, as in load('.graphagent')")
+    sources = [Path(path) for path in paths]
+    return follow_journals(sources) if follow else _read(sources)
+
+
+def _read(paths: Sequence[Path]) -> Iterator[Run]:
+    open_runs, traces = OpenRuns(), Traces()
+    for path, named in find_files(paths).items():
+        try:
+            with open_trace_file(path) as file:
+                if is_journal(file.head):
+                    yield from JournalFile(file.name, open_runs).read(file.blocks())
+                else:
+                    traces.add(file.name, _spans_in(file))
+        except FileNotFoundError:
+            warnings.warn(f"{path}: skipped, as it was removed during reading", stacklevel=2)
+        except OtherKindError as error:
+            if named:
+                raise
+            warnings.warn(f"skipped {error}", stacklevel=2)
+    yield from open_runs.unfinished()
+    yield from traces.runs()
+
+
+def _spans_in(file: TraceFile) -> Iterator[RawSpan]:
+    if file.head.lstrip().startswith(("{", "[")):
+        return json_spans(file.name, file.content())
+    if is_span_table(file.head):
+        return csv_spans(file.name, file.head, file.content())
+    if file.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
+        raise ValueError(f"{file.name}:1: expected a JSON object, but found {file.head[:20]!r}")
+    raise OtherKindError(file.name, "neither JSON nor a table with a SpanID column")

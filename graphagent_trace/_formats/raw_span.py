@@ -1,0 +1,53 @@
+"""A span as a file gave it: what the readers of OTLP, Jaeger and CSV files have in common."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+LATEST_NS = 2**63 - 1
+Nanoseconds = Annotated[int, Meta(ge=0, le=LATEST_NS)]
+
+_HEX_ID = re.compile("[0-9a-fA-F]{9,32}")
+
+
+class Event(Struct, gc=False):
+    time_ns: int
+    name: str
+    attributes: dict[str, Any]
+
+
+class RawSpan(Struct, gc=False, kw_only=True):
+    """``end_ns`` is None if the file gave no end, and ``error`` unless the span failed."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    name: str
+    start_ns: int
+    end_ns: int | None
+    service: str | None
+    resource: dict[str, Any]
+    attributes: dict[str, Any]
+    kind: str | None = None
+    error: str | None = None
+    events: tuple[Event, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.trace_id or not self.span_id:
+            missing = "span" if self.trace_id else "trace"
+            raise ValueError(f"the span {self.name[:80]!r} has no {missing} id")
+
+
+def usual_id(text: str | None, digits: int) -> str:
+    """An id in one spelling, or ``""`` for none. Short ones, such as ``A``, are kept as names."""
+    if not text or not text.strip("0"):
+        return ""
+    # Jaeger leaves out leading zeros, and OTLP allows either case.
+    return text.lower().zfill(digits) if _HEX_ID.fullmatch(text) else text
+
+
+def plain_float(value: float) -> float | str:
+    """As in the engine's record, what strict JSON cannot hold becomes text."""
+    return value if math.isfinite(value) else repr(value)

@@ -1,0 +1,90 @@
+"""Reads tables with a span on each row, in the columns of the Nezha data set."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from .raw_span import LATEST_NS, RawSpan, usual_id
+
+COLUMNS = (
+    "TraceID",
+    "SpanID",
+    "ParentID",
+    "PodName",
+    "OperationName",
+    "StartTimeUnixNano",
+    "EndTimeUnixNano",
+)
+
+# The first column's name and what follows it, or precedes it at the end of the header.
+_HEADER = re.compile(r'^[^\n,;\t|]*([,;\t|]).*?span_?id.*|^"?span_?id"? *([,;\t|]).*', re.I | re.M)
+# Kubernetes names a Deployment's pods <deployment>-<template hash>-<five characters>.
+_POD_SUFFIX = re.compile(r"-[0-9a-z]{5,10}-[0-9a-z]{5}\Z")
+
+
+def is_span_table(head: str) -> bool:
+    return _HEADER.search(head) is not None
+
+
+def csv_spans(name: str, head: str, content: bytes) -> Iterator[RawSpan]:
+    """Raises ValueError, naming the file and the line."""
+    header = _HEADER.search(head)
+    assert header is not None
+    title_lines = head.count("\n", 0, header.start())
+    lines = io.BytesIO(content)
+    for _ in range(title_lines):
+        lines.readline()
+    rows = csv.reader(map(bytes.decode, lines), delimiter=header[1] or header[2], strict=True)
+    try:
+        titles = next(rows)
+        pick = itemgetter(*_positions(titles))
+        for row in rows:
+            if not any(map(str.strip, row)) or row == titles:  # as `cat *.csv` repeats them
+                continue
+            if len(row) < len(titles) or any(row[len(titles) :]):
+                raise ValueError(f"the row has {len(row)} fields, and the header {len(titles)}")
+            yield _raw_span(*map(str.strip, pick(row)))
+    except UnicodeDecodeError:
+        raise ValueError(f"{name}:{title_lines + rows.line_num + 1}: not UTF-8") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{name}:{title_lines + rows.line_num}: {error}") from None
+
+
+def _positions(titles: list[str]) -> list[int]:
+    found = [re.sub(r"[\s_]", "", title).lower() for title in titles]
+    if unclear := [column for column in COLUMNS if found.count(column.lower()) != 1]:
+        raise ValueError(f"a table of spans needs exactly one column named {', '.join(unclear)}")
+    return [found.index(column.lower()) for column in COLUMNS]
+
+
+def _raw_span(
+    trace_id: str, span_id: str, parent_id: str, pod: str, name: str, start: str, end: str
+) -> RawSpan:
+    service, attributes = _program(pod)
+    return RawSpan(
+        trace_id=usual_id(trace_id, 32),
+        span_id=usual_id(span_id, 16),
+        parent_id=None if parent_id.lower() == "root" else usual_id(parent_id, 16) or None,
+        name=name,
+        start_ns=_time_ns(start),
+        end_ns=_time_ns(end) if end else None,
+        service=service,
+        resource={},
+        attributes=dict(attributes),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _program(pod: str) -> tuple[str | None, dict[str, Any]]:
+    return (_POD_SUFFIX.sub("", pod), {"k8s.pod.name": pod}) if pod else (None, {})
+
+
+def _time_ns(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 20 and int(text) <= LATEST_NS):
+        hint = "; a spreadsheet rounds them unless the column is text" if "E+" in text else ""
+        raise ValueError(f"the time {text[:40]!r} is not a whole number of nanoseconds{hint}")
+    return int(text)
