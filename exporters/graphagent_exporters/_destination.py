@@ -1,0 +1,178 @@
+"""The bounded queue and the background thread under Journal and OtlpExporter."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from threading import TIMEOUT_MAX, Event, Thread
+from typing import TYPE_CHECKING, Self
+
+from ._ledger import Ledger, Stats, logger
+from ._process import destinations, watch_worker_exit
+from ._records import RECORD_OVERHEAD_BYTES, Entry, Metadata, OpenSteps, Record, encode, log_line
+from ._redaction import Redact, Redactor
+from ._sampling import Sample, WaitingRuns
+
+if TYPE_CHECKING:
+    from graphagent import State
+
+QUEUE_BYTES = 64 * 2**20
+TICK_SECONDS = 0.25
+
+
+class Destination(ABC):
+    """An observer whose hooks only queue. Sampling, redaction and I/O are its thread's work."""
+
+    def __init__(self, name: str, sample: Sample | None, redact: Redact | None) -> None:
+        if sample is not None and not callable(sample):
+            raise TypeError("sample must be a function of a run, such as TailSampler(0.1)")
+        self._name = name
+        self._sample = sample
+        self._redactor = None if redact is None else Redactor(redact)
+        self._closed = False
+        self._reset()
+        destinations.add(self)
+
+    def _reset(self) -> None:
+        """Start empty. After a fork, the queue is the parent's to send, and locks may be held."""
+        self._ledger = Ledger(self._name)
+        self._lock = self._ledger.lock
+        self._waiting = None if self._sample is None else WaitingRuns(self._sample, self._ledger)
+        self._records: list[Record] = []
+        self._room = 0  # so that the first entry starts the worker
+        self._open: OpenSteps = {}
+        self._flushes: list[Event] = []
+        self._worker: Thread | None = None
+        self._wake = Event()
+        self._finished = Event()
+
+    @abstractmethod
+    def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
+        """Send on what ended since the last call, and account for each step in the ledger."""
+
+    @abstractmethod
+    def _finish(self, open_steps: OpenSteps) -> None:
+        """Let go of files and connections, after the last delivery."""
+
+    def on_start(self, state: State, metadata: Metadata) -> None:
+        if self._worker is None:
+            self._start()
+        self._open[metadata["run"], metadata["id"]] = metadata
+
+    def on_entry(self, state: State, entry: Entry) -> None:
+        metadata = entry[2]
+        run = metadata["run"]
+        is_step = metadata["kind"] != "log"
+        line = encode(metadata) if is_step else log_line(entry)
+        record = (run, state.trace_id, is_step, line)
+        size = len(line) + RECORD_OVERHEAD_BYTES
+        if self._worker is None:
+            self._start()
+        with self._lock:
+            if is_step:
+                self._open.pop((run, metadata["id"]), None)
+            if size <= self._room:
+                self._room -= size
+                self._records.append(record)
+                self._ledger.counts.queued += is_step
+                return
+        cause = "used after its close" if self._closed else "the queue is full"
+        self._ledger.drop(cause, steps=is_step, logs=not is_step)
+
+    @property
+    def stats(self) -> Stats:
+        """The counts at this moment, for this process."""
+        return self._ledger.stats()
+
+    def flush(self, timeout: float = 10) -> bool:
+        """Wait for what is queued. True only if all since the previous flush was delivered.
+
+        It blocks: in async code, ``await asyncio.to_thread(destination.flush)``.
+        """
+        done = Event()
+        with self._lock:
+            if self._worker is None or self._closed:
+                done = self._finished if self._worker else _already_set()
+            else:
+                self._flushes.append(done)
+        self._wake.set()
+        in_time = done.wait(min(timeout, TIMEOUT_MAX))
+        undecided = self._waiting is not None and self._waiting.holds_records()
+        return not self._ledger.lost_since_last_asked() and in_time and not undecided
+
+    def close(self, timeout: float = 10) -> bool:
+        """Flush and stop. What is undelivered after ``timeout`` seconds counts as failed."""
+        if not self._ledger.given_up:
+            self._begin_closing().wait(min(timeout, TIMEOUT_MAX))
+            self._ledger.give_up()
+            self._finished.set()  # nobody is to wait for a stuck worker again
+        return not self._ledger.lost_since_last_asked()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _start(self) -> None:
+        with self._lock:
+            if self._worker is not None or self._closed:
+                return
+            self._room = QUEUE_BYTES
+            self._worker = Thread(target=self._work, name="graphagent-destination", daemon=True)
+        watch_worker_exit()
+        try:
+            self._worker.start()
+        except RuntimeError as error:  # out of threads, or the interpreter is exiting
+            self._ledger.warn(str(error))
+            self.close(0)
+
+    def _begin_closing(self) -> Event:
+        """Take no more. The event is set once the rest has left."""
+        with self._lock:
+            self._closed, self._room = True, 0
+            if self._worker is None:
+                self._finished.set()
+        self._wake.set()
+        return self._finished
+
+    def _work(self) -> None:
+        last = False
+        while not last:
+            self._wake.wait(TICK_SECONDS)
+            self._wake.clear()
+            last = self._take_turn()
+        self._finished.set()
+
+    def _take_turn(self) -> bool:
+        """Deliver all that is queued, and tell whether that was the last of it."""
+        with self._lock:
+            records, self._records = self._records, []
+            flushes, self._flushes = self._flushes, []
+            open_steps, last = self._open.copy(), self._closed
+            self._room = 0 if last else QUEUE_BYTES
+        try:
+            if self._waiting is not None:
+                records, open_steps = self._waiting.sift(records, open_steps, last)
+            self._deliver(records, open_steps)
+            if last:
+                self._finish(open_steps)
+        except Exception:
+            logger.exception("%s broke, and is now closed", self._name)
+            self.close(0)
+            last = True
+        for done in flushes:
+            done.set()
+        return last
+
+
+def _already_set() -> Event:
+    event = Event()
+    event.set()
+    return event

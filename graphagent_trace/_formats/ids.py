@@ -1,0 +1,51 @@
+"""The OpenTelemetry ids of runs and steps. They are derived, so that every export agrees."""
+
+import re
+from functools import lru_cache
+from hashlib import sha256
+
+from graphagent import State
+
+_HEX_OR_UUID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_ODD_STRIDE = 0x9E3779B97F4A7C15  # odd, so no two steps of a run share an id
+_SAMPLED = 0x01
+
+
+def otel_trace_id(trace_id: str) -> str:
+    """The 32 hex digits by which Jaeger and other back ends know a trace.
+
+    An OpenTelemetry id or a UUID stands for itself; any other text is hashed.
+    """
+    digits = trace_id.lower()
+    if _HEX_OR_UUID.fullmatch(digits) and digits.strip("0-"):
+        return digits.replace("-", "")
+    return _digest(trace_id)[:16].hex()
+
+
+def span_id(run_id: str, step_id: int) -> int:
+    """The 64-bit id of a step's span. Zero would be invalid."""
+    return (_first_span_id(run_id) + step_id * _ODD_STRIDE) % 2**64 or 1
+
+
+def traceparent(state: State) -> str | None:
+    """The W3C header that continues the current step in another process.
+
+    Outside any step, it is the header that the State was given, or None.
+    """
+    step = state.current_step
+    if step is None:
+        return state.traceparent
+    trace_id = otel_trace_id(step["trace_id"])
+    flags = _SAMPLED
+    if state.traceparent is not None and trace_id in state.traceparent:
+        flags |= int(state.traceparent[-2:], 16)
+    return f"00-{trace_id}-{span_id(step['run'], step['id']):016x}-{flags:02x}"
+
+
+@lru_cache(maxsize=256)
+def _first_span_id(run_id: str) -> int:
+    return int.from_bytes(_digest(run_id)[:8])
+
+
+def _digest(text: str) -> bytes:
+    return sha256(text.encode(errors="surrogatepass")).digest()
