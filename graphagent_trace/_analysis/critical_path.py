@@ -1,6 +1,5 @@
 """The critical path: the steps that a run was waiting for, moment by moment."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +7,8 @@ from graphagent import State
 
 from .._assembly import as_run
 from .._run import Run, Step
+from .timeline import Timeline
+from .tree import Tree as Tree
 
 
 class Segment(NamedTuple):
@@ -18,91 +19,47 @@ class Segment(NamedTuple):
     end_ns: int
 
 
-class Tree:
-    """A run's steps by id and by parent, and an end for each."""
-
-    def __init__(self, run: Run) -> None:
-        self.steps = {step.id: step for step in run.steps}
-        self.children: dict[int, list[Step]] = {}
-        for step in run.steps[1:]:
-            # A step whose parent was lost certainly ran inside the root.
-            parent = step.parent if step.parent in self.steps else 0
-            self.children.setdefault(parent or 0, []).append(step)
-        self.ends = {step.id: step.end_ns for step in run.steps if step.end_ns is not None}
-        if len(self.ends) < len(self.steps):
-            # An unfinished step lasted at least until the run was last heard of.
-            times = [step.end_ns or step.start_ns for step in run.steps]
-            last_ns = max(times + [log.time_ns for log in run.logs])
-            self.ends = dict.fromkeys(self.steps, last_ns) | self.ends
-
-    def causes(self, step: Step) -> list[Step]:
-        """The siblings in ``step.after`` that the run holds."""
-        found = (self.steps.get(cause) for cause in step.after)
-        return [cause for cause in found if cause is not None and cause.parent == step.parent]
-
-
 def critical_path(run: Run | State) -> list[Segment]:
     """Segments, in time order, that tile the root's duration.
 
     The path follows ``after`` back from the end, and descends into children. Time that no
     child covers is the parent's. Children are clipped to their parent.
     """
-    run = as_run(run)
-    tree = Tree(run)
-    path: list[Segment] = []
-    walks = [_walk_back(tree, run.root, run.root.start_ns, tree.ends[run.root.id])]
-    while walks:  # a stack of generators, since runs can nest deeper than Python recurses
-        for segment, is_own in walks[-1]:
-            if not is_own and segment.step.id in tree.children:
-                walks.append(_walk_back(tree, *segment))
-                break
-            path.append(segment)
-        else:
-            walks.pop()
+    timeline = Timeline(as_run(run))
+    steps = timeline.tree.steps
+    path = [Segment(steps[step_id], start, end) for step_id, start, end in walk_back(timeline)]
     path.reverse()
-    return path
+    return path or [Segment(timeline.run.root, timeline.starts[0], timeline.ends[0])]
 
 
-def _walk_back(
-    tree: Tree, parent: Step, start_ns: int, end_ns: int
-) -> Iterator[tuple[Segment, bool]]:
-    """Split a window, latest first, into the parent's own time (True) and its children's."""
-    ends = tree.ends
-
-    def finish(step: Step) -> tuple[int, int]:
-        return ends[step.id], step.id
-
-    inside = [
-        child
-        for child in tree.children.get(parent.id, ())
-        if child.start_ns < end_ns and ends[child.id] > start_ns
-    ]
-    inside.sort(key=finish)
-    cursor = end_ns
-    child = inside[-1] if inside else None
-    while child is not None and cursor > start_ns:
-        child_end = max(min(ends[child.id], cursor), start_ns)
-        child_start = min(max(child.start_ns, start_ns), child_end)
-        if child_end < cursor:
-            yield Segment(parent, child_end, cursor), True
-        if child_start < child_end:
-            yield Segment(child, child_start, child_end), False
-        cursor = child_start
-        if causes := tree.causes(child):
-            child = causes[0] if len(causes) == 1 else max(causes, key=finish)
-        elif _starts_at_once(parent) and not child.after:
-            break
-        else:
-            # Users' code, or a Map's limit, held this child back: take what ended just before.
-            earlier = bisect_right(inside, (cursor, child.id - 1), key=finish)
-            child = inside[earlier - 1] if earlier else None
-    if cursor > start_ns or start_ns == end_ns:
-        yield Segment(parent, start_ns, cursor), True
+def walk_back(timeline: Timeline) -> Iterator[tuple[int, int, int]]:
+    """The step id, start and end of each segment, the latest first."""
+    starts, ends, families = timeline.starts, timeline.ends, timeline.families
+    cursor = ends[0]
+    # Open steps, each with its child to visit next: runs nest deeper than Python recurses.
+    stack: list[tuple[int, int | None]] = [(0, families[0].by_end[-1] if families else None)]
+    while stack:
+        parent, child = stack.pop()
+        while child is not None:
+            if ends[child] < cursor:
+                yield parent, ends[child], cursor
+                cursor = ends[child]
+            earlier = families[parent].latest.get(child)
+            if child in families:
+                stack.append((parent, earlier))
+                parent, earlier = child, families[child].by_end[-1]
+            elif starts[child] < cursor:
+                yield child, starts[child], cursor
+                cursor = starts[child]
+            child = earlier
+        if starts[parent] < cursor:
+            yield parent, starts[parent], cursor
+            cursor = starts[parent]
 
 
-def _starts_at_once(parent: Step) -> bool:
-    """Whether the children that have no cause were all let go when the parent began."""
-    limit, items = parent.attributes.get("map.concurrency"), parent.attributes.get("map.items")
-    if isinstance(limit, int) and isinstance(items, int):
-        return items <= limit
-    return parent.kind == "flow"
+def critical_times(timeline: Timeline) -> dict[int, int]:
+    """Each step's own nanoseconds on the critical path, for the steps that have any."""
+    times: dict[int, int] = {}
+    for step_id, start, end in walk_back(timeline):
+        times[step_id] = times.get(step_id, 0) + end - start
+    return times
