@@ -51,12 +51,15 @@ class _Steps:
 
     def __init__(self, frame: NodeFrame) -> None:
         self._frame = frame
-        self._after = frame.batch.start_item() if frame.batch else ()
+        self._after: tuple[int, ...] = ()
         self._attempts = 0
 
     def attempt(self) -> AbstractContextManager[None]:
+        batch = self._frame.batch
         self._attempts += 1
-        role = "item" if self._frame.batch else "exec"
+        if batch and self._attempts == 1:
+            self._after = batch.start_item()  # only now is a parallel item in its own task
+        role = "item" if batch else "exec"
         return self._step(role, "retry" if self._attempts > 1 else "next", self._attempts)
 
     def fallback(self) -> AbstractContextManager[None]:

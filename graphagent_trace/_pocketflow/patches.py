@@ -1,6 +1,5 @@
 """Puts wrappers on PocketFlow's classes and their subclasses, and takes them off again."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
@@ -13,8 +12,6 @@ from graphagent import State
 
 from .attempts import Attempts
 from .frames import Frame, NodeFrame, Walk, current_frame
-
-logger = logging.getLogger("graphagent")
 
 Method = Callable[..., Any]
 Recorder = Callable[[Any], AbstractContextManager[Frame | None]]
@@ -77,7 +74,7 @@ class Patches:
 
     @contextmanager
     def _new_run(self, node: Any, new_state: Callable[[], State]) -> Iterator[Frame]:
-        with self._held(), NodeFrame(self._pocketflow, _state_from(new_state), node, None) as root:
+        with self._held(), NodeFrame(self._pocketflow, new_state(), node, None) as root:
             yield root
 
     def _walking(self, flow: Any) -> AbstractContextManager[Frame | None]:
@@ -95,7 +92,7 @@ class Patches:
             self._wrap_class(cls)
             classes.extend(type.__subclasses__(cls))
 
-        def on_subclass(cls: type, /, **options: object) -> None:
+        def on_subclass(cls: Any, /, **options: object) -> None:
             super(pocketflow.BaseNode, cls).__init_subclass__(**options)
             with self._lock:
                 if self._holders:
@@ -161,14 +158,6 @@ def _with_attempts(retry_loop: Method) -> Method:
         return retry_loop(self, *args, **kwargs)
 
     return wrapper
-
-
-def _state_from(new_state: Callable[[], State]) -> State:
-    try:
-        return new_state()
-    except Exception:
-        logger.exception("trace_pocketflow's state function failed; using a plain State")
-        return State()
 
 
 patches = Patches()

@@ -1,5 +1,6 @@
 """Turning PocketFlow tracing on and off."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Self
@@ -8,6 +9,8 @@ from graphagent import State, subscribe
 
 from .frames import current_frame
 from .patches import patches
+
+logger = logging.getLogger("graphagent")
 
 
 class Tracing:
@@ -39,7 +42,14 @@ class Tracing:
         self.stop()
 
     def _begin_run(self) -> State:
-        state = self._latest = self._new_state()
+        try:
+            state = self._new_state()
+            if not isinstance(state, State):
+                raise TypeError(f"it returned {type(state).__name__}, not a State")
+        except Exception:
+            logger.exception("The state function of trace_pocketflow failed; using a plain State")
+            state = State()
+        self._latest = state
         return state
 
 
