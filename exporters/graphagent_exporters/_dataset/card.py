@@ -1,0 +1,53 @@
+"""The page in a dataset's folder that tells a stranger what it holds. It quotes no user's text."""
+
+from datetime import UTC, datetime
+
+from .manifest import Manifest
+
+_GUIDE = """\
+Each table is a folder of Parquet files named after their split, such as `steps/train-*.parquet`.
+Runs are split by time, and a trace id is never in two splits: it goes where its last run falls.
+`dataset.json` has the vocabulary of node names and the scaling, both from train alone. The
+tables hold unscaled values.
+
+A `feature` column was known when its step started. An `outcome` column was not, and in whole runs
+it gives the labels away. A `label` is about the whole run, and is in `labels` only."""
+
+
+def card(manifest: Manifest) -> str:
+    skipped = ", ".join(f"{count:,} {why}" for why, count in manifest.skipped.items())
+    lines = [
+        "# Trace dataset",
+        "",
+        f"Format `{manifest.format}`, version {manifest.version}. {_subject(manifest)}",
+        "",
+        _GUIDE,
+        "",
+        "| Split | Runs | Steps | Edges | First start (UTC) | Last start (UTC) |",
+        "|---|--:|--:|--:|---|---|",
+        *(
+            f"| {name} | {split.runs:,} | {split.steps:,} | {split.edges:,} "
+            f"| {_date(split.first_start_ns)} | {_date(split.last_start_ns)} |"
+            for name, split in manifest.splits.items()
+        ),
+        "",
+        f"- Runs skipped: {skipped}.",
+        f"- Runs that followed their trace into a later split: {manifest.early_runs:,}.",
+        f"- Node names: {len(manifest.vocabulary) - 1:,}, and slot 0 for any other.",
+    ]
+    for table, columns in manifest.columns.items():
+        lines += ["", f"## {table}", "", "| Column | Type | Role | Meaning |", "|---|---|---|---|"]
+        lines += [f"| `{name}` | {c.type} | {c.role} | {c.about} |" for name, c in columns.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _subject(manifest: Manifest) -> str:
+    if manifest.at_step is not None:
+        return f"Each graph is a run as it stood when its step number {manifest.at_step} started."
+    if manifest.at_seconds is not None:
+        return f"Each graph is a run as it stood after {manifest.at_seconds:g} s."
+    return "Each graph is a whole run."
+
+
+def _date(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns // 10**9, UTC):%Y-%m-%d %H:%M:%S}"

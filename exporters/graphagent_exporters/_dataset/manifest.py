@@ -1,0 +1,85 @@
+"""A dataset's folder: which files it has, and what ``dataset.json`` says about them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+FORMAT = "graphagent-dataset"
+VERSION = 1
+MANIFEST = "dataset.json"
+CARD = "README.md"
+SPLITS = ("train", "val", "test")
+TABLES = ("runs", "steps", "edges", "labels")
+UNSEEN = "(unseen)"
+
+Role = Literal["key", "about", "feature", "outcome", "label"]
+# A column of `to_edge_list` is stored under its own name, behind the prefix of its role.
+PREFIXES: dict[Role, str] = {"feature": "x_", "outcome": "outcome_"}
+
+
+class Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Split(msgspec.Struct):
+    runs: int
+    steps: int
+    edges: int
+    parts: int
+    first_start_ns: int
+    last_start_ns: int
+
+
+class Column(msgspec.Struct):
+    type: str
+    role: Role
+    about: str
+
+
+class Scale(msgspec.Struct):
+    mean: float
+    std: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Manifest(Header):
+    at_step: int | None
+    at_seconds: float | None
+    splits: dict[str, Split]
+    skipped: dict[str, int]
+    early_runs: int
+    columns: dict[str, dict[str, Column]]
+    scaling: dict[str, dict[str, Scale]]
+    vocabulary: list[str]
+
+    @property
+    def holds_prefixes(self) -> bool:
+        return self.at_step is not None or self.at_seconds is not None
+
+    def parts(self, directory: Path, table: str, split: str) -> list[Path]:
+        return [part_path(directory, table, split, n) for n in range(self.splits[split].parts)]
+
+
+def part_path(directory: Path, table: str, split: str, number: int) -> Path:
+    return directory / table / f"{split}-{number:06}.parquet"
+
+
+def read_manifest(directory: Path) -> Manifest:
+    """Raises ValueError for a folder that is not a dataset that this release knows."""
+    path = directory / MANIFEST
+    if not path.is_file():
+        cause = f"it has no {MANIFEST}" if directory.exists() else "it does not exist"
+        raise ValueError(f"{directory}: not a dataset: {cause}")
+    text = path.read_text("utf-8-sig", errors="replace")
+    try:
+        header = msgspec.json.decode(text, type=Header)
+        if header.format != FORMAT:
+            raise ValueError(f"{path}: not the manifest of a dataset: the format is another")
+        if header.version != VERSION:
+            raise ValueError(
+                f"{path}: dataset version {header.version} is unknown; upgrade graphagent"
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"{path}: not the manifest of a dataset: {error}") from None
