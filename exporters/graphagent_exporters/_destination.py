@@ -34,17 +34,20 @@ class Destination(ABC):
         destinations.add(self)
 
     def _reset(self) -> None:
-        """Start empty. After a fork, the queue is the parent's to send, and locks may be held."""
         self._ledger = Ledger(self._name)
         self._lock = self._ledger.lock
         self._waiting = None if self._sample is None else WaitingRuns(self._sample, self._ledger)
         self._records: list[Record] = []
-        self._room = 0  # so that the first entry starts the worker
+        self._room = 0
         self._open: OpenSteps = {}
-        self._flushes: list[Event] = []
+        self._turn_over = Event()  # set when the records above have been dealt with
         self._worker: Thread | None = None
         self._wake = Event()
         self._finished = Event()
+
+    def _after_fork(self) -> None:
+        """Start empty: the queue is the parent's to send, and its locks may be held."""
+        self._reset()
 
     @abstractmethod
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
@@ -89,14 +92,11 @@ class Destination(ABC):
 
         It blocks: in async code, ``await asyncio.to_thread(destination.flush)``.
         """
-        done = Event()
         with self._lock:
-            if self._worker is None or self._closed:
-                done = self._finished if self._worker else _already_set()
-            else:
-                self._flushes.append(done)
+            done = self._finished if self._closed else self._turn_over
+            idle = self._worker is None
         self._wake.set()
-        in_time = done.wait(min(timeout, TIMEOUT_MAX))
+        in_time = idle or done.wait(min(timeout, TIMEOUT_MAX))
         undecided = self._waiting is not None and self._waiting.holds_records()
         return not self._ledger.lost_since_last_asked() and in_time and not undecided
 
@@ -152,9 +152,10 @@ class Destination(ABC):
 
     def _take_turn(self) -> bool:
         """Deliver all that is queued, and tell whether that was the last of it."""
+        next_turn_over = Event()
         with self._lock:
             records, self._records = self._records, []
-            flushes, self._flushes = self._flushes, []
+            turn_over, self._turn_over = self._turn_over, next_turn_over
             open_steps, last = self._open.copy(), self._closed
             self._room = 0 if last else QUEUE_BYTES
         try:
@@ -167,12 +168,5 @@ class Destination(ABC):
             logger.exception("%s broke, and is now closed", self._name)
             self.close(0)
             last = True
-        for done in flushes:
-            done.set()
+        turn_over.set()
         return last
-
-
-def _already_set() -> Event:
-    event = Event()
-    event.set()
-    return event

@@ -36,12 +36,13 @@ class Journal(Destination):
             raise ValueError(f"max_bytes must be >= {LEAST_MAX_BYTES}, not {max_bytes!r}")
         # Absolute, since the program may change its working directory.
         self._files = JournalFiles(Path(directory).absolute(), max_bytes)
+        self._started_in_file: set[tuple[str, int]] = set()
         super().__init__(f"Journal {self._files.directory}", sample, redact)
 
-    def _reset(self) -> None:
-        super()._reset()
+    def _after_fork(self) -> None:
+        super()._after_fork()
         self._files.become_new_writer()
-        self._started_in_file: set[tuple[str, int]] = set()
+        self._started_in_file = set()
 
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
         if self._redactor is not None:

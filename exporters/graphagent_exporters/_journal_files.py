@@ -26,6 +26,7 @@ class JournalFiles:
             header["service"] = os.fsencode(service).decode(errors="replace")
         self._header = encode(header)
         self._file: FileIO | None = None  # unbuffered, so a forked child has nothing to repeat
+        self.become_new_writer()
 
     def become_new_writer(self) -> None:
         self.close()

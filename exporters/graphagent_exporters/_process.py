@@ -46,7 +46,7 @@ def _close_all() -> None:
 
 def _start_afresh() -> None:
     for destination in list(destinations):
-        destination._reset()
+        destination._after_fork()
 
 
 atexit.register(_close_all)

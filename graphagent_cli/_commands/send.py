@@ -1,0 +1,31 @@
+"""`graphagent send`: stored runs to a collector, or to Jaeger."""
+
+import click
+
+from .._sources import Selection, reads_runs
+
+
+@click.command()
+@reads_runs
+@click.option(
+    "--otlp",
+    "endpoint",
+    metavar="URL",
+    required=True,
+    help="The collector, such as http://localhost:4318.",
+)
+@click.option(
+    "--protocol",
+    type=click.Choice(["http/protobuf", "grpc"]),
+    help="By default, OTEL_EXPORTER_OTLP_PROTOCOL or http/protobuf.",
+)
+@click.option("--service-name", metavar="NAME", help="For steps that name no service.")
+def command(
+    selection: Selection, endpoint: str, protocol: str | None, service_name: str | None
+) -> None:
+    """Send runs to Jaeger or any OTLP collector. Exits 1 unless all of them arrive."""
+    from graphagent_exporters import OtlpExporter
+
+    with OtlpExporter(endpoint, protocol=protocol, service_name=service_name) as exporter:
+        steps = exporter.send(selection.runs())
+    click.echo(f"Sent {steps:,} {'span' if steps == 1 else 'spans'}.")
