@@ -13,10 +13,9 @@ from .._run import Run, Step
 from .critical_path import walk_back
 from .failures import own_failures
 from .paths import path_of
-from .tallies import MOST_GROUPS, Commonest, Durations, Latency
+from .tallies import EXACT_VALUES, MOST_GROUPS, Commonest, Durations, Latency
 from .timeline import Timeline
 
-EXACT_STEPS = 500_000
 MOST_LISTED = 100
 OTHER_NODES = "(other nodes)"
 _USAGE = ("input_tokens", "output_tokens", "cost_usd")
@@ -172,7 +171,7 @@ class _Totals:
         if self._add_steps(run, timeline):
             for step in own_failures(timeline.tree):
                 self._add_error(run, step)
-        if self.steps - self.folded_steps > EXACT_STEPS:
+        if self.steps - self.folded_steps > EXACT_VALUES:
             self.folded_steps = self.steps
             self.durations.fold()
             for node in (self.root_flows, *self.nodes.values()):

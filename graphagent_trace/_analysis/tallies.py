@@ -10,6 +10,7 @@ from msgspec import Struct
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
+EXACT_VALUES = 500_000
 MOST_GROUPS = 10_000
 _BUCKET_WIDTH = 0.002  # in log space, so that a folded value is within 0.1% of the truth
 

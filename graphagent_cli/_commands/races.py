@@ -1,0 +1,79 @@
+"""`graphagent races`: keys that steps use with nothing to decide who goes first."""
+
+from dataclasses import dataclass
+
+import click
+
+from .._sources import Selection, reads_runs
+from .._tables import limit_option, plural, print_notes, print_table
+from .._terminal import console, json_option, print_json, printable, table
+
+
+@dataclass
+class _Finding:
+    """One race, over all the runs that have it. The example is of the first of them."""
+
+    key: str
+    kind: str
+    nodes: tuple[str, ...]
+    count: int
+    example: tuple[int, int]
+    trace_id: str
+    run: str
+    runs: int = 0
+
+
+@click.command()
+@reads_runs
+@limit_option
+@json_option
+def command(selection: Selection, limit: int, as_json: bool) -> None:
+    """Find steps that use one key in no fixed order.
+
+    The runs must have been recorded with keys tracked.
+    """
+    from graphagent_trace import races
+
+    findings: dict[object, _Finding] = {}
+    checked = untracked = partial = 0
+    advice = ""
+    for run in selection.runs():
+        try:
+            found = races(run)
+        except ValueError as error:
+            untracked, advice = untracked + 1, str(error)
+            continue
+        checked += 1
+        partial += run.partial
+        for race in found:
+            same = race.key, race.kind, race.nodes
+            first = _Finding(*same, race.count, race.example, run.trace_id, run.id)
+            findings.setdefault(same, first).runs += 1
+    if not checked:
+        raise ValueError(f"{', '.join(selection.sources)}: {advice}")
+
+    ranked = sorted(findings.values(), key=lambda finding: -finding.runs)
+    if as_json:
+        counts = {"runs": checked, "untracked_runs": untracked, "partial_runs": partial}
+        print_json({**counts, "races": ranked})
+        return
+    verdict = plural(len(ranked), "race") if ranked else "No races"
+    console().print(f"{verdict} in {plural(checked, 'run')} with tracked keys.", style="bold")
+    rows = [
+        [
+            printable(finding.key),
+            finding.kind,
+            printable(", ".join(finding.nodes)),
+            f"{finding.count:,}",
+            f"{finding.runs:,}",
+            printable(finding.trace_id),
+        ]
+        for finding in ranked
+    ]
+    print_table(table("key", ">conflict", "nodes", ">steps", ">runs", ">trace id"), rows, limit)
+    notes = []
+    if untracked:
+        notes.append(f"{plural(untracked, 'more run')} could not be checked, since {advice}")
+    if partial:
+        notes.append(f"Partial runs: {partial:,}. Lost steps may hide a race, or the order of two.")
+    print_notes(notes)

@@ -1,0 +1,104 @@
+"""What `diff` compares: a few numbers from each run, for each of its nodes and edges."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from random import Random
+from typing import NamedTuple
+
+from .._run import Run
+from .failures import failure_origin, own_failures
+from .timeline import Timeline
+from .tree import Tree
+
+MOST_RUNS = 10_000
+REPLAYED_STEPS = 50_000
+
+
+class Name(NamedTuple):
+    """A node. The service that a run began in is left out, since it may be a script's name."""
+
+    node: str
+    service: str | None
+
+
+class Measure(NamedTuple):
+    """One number of a run: of the whole run, of ``node``, or of the edge from ``source`` to it."""
+
+    kind: str
+    node: Name | None = None
+    source: Name | None = None
+
+
+class Side:
+    """One side of a comparison, read in one pass.
+
+    Attributes:
+        count, partial: How many runs there were, and how many of them were partial.
+        sample: The measures, by number, of at most `MOST_RUNS` runs, chosen evenly.
+        origins: How many runs failed because of each node.
+        timelines: Some of the runs themselves, to replay.
+    """
+
+    def __init__(self, runs: Iterable[Run], numbers: dict[Measure, int]) -> None:
+        self.count = self.partial = 0
+        self.sample: list[tuple[array[int], array[float]]] = []
+        self.origins: Counter[Name] = Counter()
+        self.timelines: list[Timeline] = []
+        random, room = Random(0), REPLAYED_STEPS
+        for run in runs:
+            self.count += 1
+            self.partial += run.partial
+            if origin := failure_origin(run):
+                self.origins[names_of(run).get(origin.id) or Name(run.name, None)] += 1
+            if room > 0:
+                room -= len(run.steps)
+                self.timelines.append(Timeline(run))
+            place = len(self.sample) if self.count <= MOST_RUNS else random.randrange(self.count)
+            if place < MOST_RUNS:
+                found = _measures(run)
+                measures = (numbers.setdefault(measure, len(numbers)) for measure in found)
+                self.sample[place : place + 1] = [
+                    (array("i", measures), array("d", found.values()))
+                ]
+
+
+def names_of(run: Run) -> dict[int, Name]:
+    """By step id, for every step but a root flow."""
+    home = run.root.service
+    return {
+        step.id: Name(step.node, None if step.service == home else step.service)
+        for step in run.steps[run.root.kind == "flow" :]
+    }
+
+
+def _measures(run: Run) -> dict[Measure, float]:
+    """Steps of one run depend on each other, so each measure is one number for the whole run."""
+    tree, names = Tree(run), names_of(run)
+    own_times = tree.own_times()
+    attempts = Counter(names.values())
+    failures = Counter(names.get(step.id) for step in own_failures(tree))
+    calls: Counter[Name] = Counter()
+    edges: Counter[tuple[Name, Name]] = Counter()
+    seconds: defaultdict[Name, list[float]] = defaultdict(list)
+    for step_id, name in names.items():
+        step = tree.steps[step_id]
+        if step.end_ns is not None:
+            seconds[name].append(own_times[step_id] / 1e9)
+        if step.via != "retry":
+            calls[name] += 1
+            edges.update((names[cause.id], name) for cause in tree.causes(step))
+            if not step.after and step.parent is not None and step.parent in names:
+                edges[names[step.parent], name] += 1
+
+    found: dict[Measure, float] = {Measure("failures"): run.failed}
+    if run.root.duration is not None:
+        found[Measure("latency")] = run.root.duration
+    for name, count in attempts.items():
+        found[Measure("calls", name)] = calls[name] or 1
+        found[Measure("failures", name)] = failures[name] / count
+    for name, times in seconds.items():
+        found[Measure("latency", name)] = sum(times) / len(times)
+    for (source, name), count in edges.items():
+        found[Measure("edge", name, source)] = count
+    return found

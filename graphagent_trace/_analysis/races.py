@@ -1,0 +1,107 @@
+"""Races: steps that use one key, when nothing decides which of them goes first."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from msgspec import Struct
+
+from graphagent import State
+
+from .._assembly import as_run
+from .._run import Run, Step
+from .ordering import Unordered, lay_out
+from .tree import Tree
+
+MOST_NODES_NAMED = 20
+
+_Row = list[tuple[Step, Unordered | None]]
+_CONFLICTS = {
+    "write-write": [("set", "set"), ("set", "update"), ("update", "set")],
+    "read-write": [("read", "set"), ("set", "read"), ("read", "update"), ("update", "read")],
+}
+
+
+class Race(Struct, frozen=True):
+    """All of a run's conflicts of one kind over one key.
+
+    Attributes:
+        kind: ``"write-write"`` or ``"read-write"``.
+        nodes: The names of the steps involved, sorted; the first 20 if there are more.
+        count: How many steps are in at least one such conflict.
+        example: The ids of two steps that conflict. If one is the reader, it is the first.
+    """
+
+    key: str
+    kind: str
+    nodes: tuple[str, ...]
+    count: int
+    example: tuple[int, int]
+
+
+def races(run: Run | State) -> list[Race]:
+    """The conflicts between steps that the causal graph leaves unordered, sorted by key.
+
+    Timing plays no part. A step is ordered with its ancestors, the items of a Map with
+    concurrency 1 with each other, and so are steps that one task opened one after another.
+    Atomic updates don't conflict with each other. Steps lost from a partial run may hide a race,
+    or be what ordered two others.
+
+    Raises:
+        ValueError: The run was recorded without tracking keys, so it can't tell.
+    """
+    run = as_run(run)
+    users = {step.id for step in run.steps if step.reads or step.writes}
+    if not users and all(step.task is None for step in run.steps):
+        raise ValueError(
+            "keys were not tracked: use State(track_keys=True) or `graphagent run --track-keys`"
+        )
+    row = lay_out(Tree(run), users)
+    places: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for place, (step, _) in enumerate(row):
+        for key in step.reads:
+            places[key]["read"].append(place)
+        updated = set(step.updates)
+        for key in step.writes:
+            places[key]["update" if key in updated else "set"].append(place)
+
+    found = []
+    for key, uses in sorted(places.items()):
+        for kind, pairs in _CONFLICTS.items():
+            involved: set[int] = set()
+            example = None
+            for earlier, later in pairs:
+                if earlier in uses and later in uses:
+                    pair, more = _conflicts(row, uses[earlier], uses[later])
+                    example = example or (pair[::-1] if pair and later == "read" else pair)
+                    involved |= more
+            if example:
+                nodes = sorted({row[place][0].node for place in involved})[:MOST_NODES_NAMED]
+                found.append(Race(key, kind, tuple(nodes), len(involved), example))
+    return found
+
+
+def _conflicts(
+    row: _Row, earlier: list[int], later: list[int]
+) -> tuple[tuple[int, int] | None, set[int]]:
+    """One unordered pair of step ids from the two lists of places, and every place in any."""
+    example = None
+    involved = set()
+    edges = [0] * (len(earlier) + 1)  # +1 where a range of `earlier` opens, and -1 where it closes
+    for place in later:
+        for first, stop in _ranges_within(row[place][1], earlier):
+            example = example or (row[earlier[first]][0].id, row[place][0].id)
+            involved.add(place)
+            edges[first] += 1
+            edges[stop] -= 1
+    depths = zip(earlier, accumulate(edges), strict=False)
+    return example, involved | {place for place, depth in depths if depth}
+
+
+def _ranges_within(gaps: Unordered | None, places: list[int]) -> Iterator[tuple[int, int]]:
+    while gaps is not None and gaps.stop > places[0]:  # the gaps go back along the row
+        first, stop = bisect_left(places, gaps.start), bisect_left(places, gaps.stop)
+        if first < stop:
+            yield first, stop
+        gaps = gaps.rest

@@ -1,0 +1,156 @@
+"""What if a node were faster or slower? Recorded runs, replayed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from graphagent import State
+
+from .._assembly import as_runs
+from .._run import Run
+from .critical_path import critical_times
+from .replay import replay
+from .tallies import EXACT_VALUES, Durations, Latency
+from .timeline import Timeline
+
+RANKING_FACTOR = 0.5
+MOST_RANKED_IN_A_RUN = 32
+MOST_FACTOR = 1e6
+
+_Key = tuple[str, str | None]
+
+
+class Saving(Struct, frozen=True):
+    """What changing one node alone would save: a negative amount if it would cost time.
+
+    Attributes:
+        factor: What the node's durations were multiplied by.
+        seconds: The mean over all runs, those that never reach the node included.
+        share: The same, as a share of the mean run.
+    """
+
+    node: str
+    service: str | None
+    factor: float
+    seconds: float
+    share: float
+
+
+class WhatIf(Struct, frozen=True):
+    """The latency of runs as recorded and with all the changes made; each node's part in that."""
+
+    runs: int
+    before: Latency
+    after: Latency
+    savings: tuple[Saving, ...]
+    notes: tuple[str, ...]
+
+
+def what_if(
+    runs: Iterable[Run | State] | Run | State, changes: Mapping[str, float] | None = None
+) -> WhatIf:
+    """Predict latency with some nodes' durations, inner steps included, multiplied by factors.
+
+    ``changes`` maps a node's name, or ``service:name``, to its factor: 0.5 is twice as fast.
+    With none, ``savings`` ranks every node by what halving its duration would save.
+
+    Each run keeps its route, results, retries and timeouts; a Map keeps its limit.
+
+    Raises:
+        ValueError: There are no runs, a factor is out of range, or no run has a named node.
+    """
+    changes = _checked(changes or {})
+    before, after = Durations(), Durations()
+    saved_ns: dict[_Key, float] = {}
+    count = partial = crowded = 0
+    unmatched, names = set(changes), set[str]()
+    for count, run in enumerate(as_runs(runs), 1):
+        partial += run.partial
+        timeline = Timeline(run)
+        recorded = timeline.ends[0] - timeline.starts[0]
+        if changes:
+            present = {(step.node, step.service) for step in run.steps}
+            factors = {key: f for key in present if (f := _factor(changes, *key)) is not None}
+            if unmatched:
+                names.update(node for node, _ in present)
+                unmatched -= {name for key in factors for name in _names(*key)}
+            after.fresh.append(_replay_with(timeline, factors) if factors else recorded)
+        else:
+            factors = dict.fromkeys(_by_promise(timeline), RANKING_FACTOR)
+            crowded += len(factors) > MOST_RANKED_IN_A_RUN
+            after.fresh.append(recorded)
+        before.fresh.append(recorded)
+        for place, (key, factor) in enumerate(factors.items()):
+            saved_ns.setdefault(key, 0)
+            if changes or place < MOST_RANKED_IN_A_RUN:
+                saved_ns[key] += recorded - _replay_with(timeline, {key: factor})
+        if count % EXACT_VALUES == 0:
+            before.fold()
+            after.fold()
+
+    old, new = before.latency(), after.latency()
+    if old is None or new is None:
+        raise ValueError("there are no runs to replay")
+    if unmatched:
+        name = min(unmatched)
+        nearest = ", ".join(map(repr, get_close_matches(name, names, 5, cutoff=0)))
+        raise ValueError(f"no run has a node {name!r}; the nearest names are {nearest}")
+    savings = []
+    for key, total_ns in sorted(saved_ns.items(), key=lambda item: (-item[1], item[0][0])):
+        chosen, seconds = _factor(changes, *key), total_ns / count / 1e9
+        factor = RANKING_FACTOR if chosen is None else chosen
+        savings.append(Saving(*key, factor, seconds, seconds / old.mean if old.mean else 0))
+    return WhatIf(count, old, new, tuple(savings), tuple(_notes(count, partial, crowded)))
+
+
+def _checked(changes: Mapping[str, float]) -> Mapping[str, float]:
+    if not isinstance(changes, Mapping):
+        raise TypeError("changes must map node names to factors, as in {'search': 0.5}")
+    for name, factor in changes.items():
+        if not isinstance(factor, int | float) or not 0 <= factor <= MOST_FACTOR:
+            raise ValueError(
+                f"the factor of {name!r} must be a number from 0 to {MOST_FACTOR:,.0f}, "
+                f"not {factor!r}"
+            )
+    return changes
+
+
+def _names(node: str, service: str | None) -> tuple[str, ...]:
+    return (node,) if service is None else (f"{service}:{node}", node)
+
+
+def _factor(changes: Mapping[str, float], node: str, service: str | None) -> float | None:
+    return next((changes[name] for name in _names(node, service) if name in changes), None)
+
+
+def _replay_with(timeline: Timeline, factors: Mapping[_Key, float]) -> float:
+    """A step that has no factor of its own goes at its parent's pace."""
+    root = timeline.run.root
+    paces = {0: factors.get((root.node, root.service), 1.0)}
+    for parent, children in timeline.tree.children.items():
+        for child in children:
+            paces[child.id] = factors.get((child.node, child.service), paces[parent])
+    return replay(timeline, paces)
+
+
+def _by_promise(timeline: Timeline) -> list[_Key]:
+    """The nodes under the root, those that hold most of the critical path first."""
+    held = Counter(critical_times(timeline))
+    promise: Counter[_Key] = Counter()
+    for parent, children in reversed(timeline.tree.children.items()):
+        for child in children:
+            held[parent] += held[child.id]
+            promise[child.node, child.service] += held[child.id]
+    return [key for key, _ in promise.most_common()]
+
+
+def _notes(count: int, partial: int, crowded: int) -> Iterable[str]:
+    if partial:
+        yield f"Partial runs: {partial:,} of {count:,}. Each is replayed as far as it is known."
+    if crowded:
+        yield (
+            f"Runs with over {MOST_RANKED_IN_A_RUN} node names: {crowded:,}. In those, only the "
+            f"{MOST_RANKED_IN_A_RUN} that held most of the critical path were tried."
+        )
