@@ -1,0 +1,1 @@
+"""The HTML report: Python gathers bounded data, and the page's scripts draw it."""

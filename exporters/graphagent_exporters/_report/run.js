@@ -1,0 +1,135 @@
+// One run: its graph beside its timeline, and the facts of the chosen step.
+
+function showRun(run, isSelective) {
+  const detail = run.detail === null ? null : JSON.parse(byId(`detail-${run.detail}`).textContent);
+  fill(byId("run-title"), quoted(run.name));
+  fill(byId("run-badges"), outcomeBadges(run), run.tags.map(tagChip));
+  fill(
+    byId("run-facts"),
+    facts([
+      ["Took", duration(run.seconds)],
+      ["Steps", whole(run.steps)],
+      ["Started", moment(run.start)],
+      ["Trace", html("code", {}, quoted(run.traceId))],
+      ["Run", html("code", {}, quoted(run.id))],
+      detail?.caller && ["Called from", html("code", {}, quoted(detail.caller))],
+      detail && isSelective && ["Kept as", run.reason],
+    ]),
+  );
+  byId("run-detail").hidden = !detail;
+  if (detail) showDetail(detail);
+  else fill(byId("run-notes"), summaryOnly(run));
+}
+
+function facts(pairs) {
+  return pairs.filter(Boolean).map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value)));
+}
+
+const note = (tone, ...children) => html("p.note", { "data-tone": tone }, children);
+
+function summaryOnly(run) {
+  // An id is shown in a command only if no shell could read it as anything else.
+  const id = /^\w[\w.-]*$/.test(run.id) ? run.id : "ID";
+  return [
+    run.causes.map(([node, type, message]) => note("failed", quoted(`${type} in ${node}: ${message}`))),
+    note(
+      "quiet",
+      "To stay small, this report holds only a summary of this run. For its steps, run ",
+      html("code", {}, `graphagent report SOURCE --run ${id} -o run.html`),
+    ),
+  ];
+}
+
+function showDetail(detail) {
+  const { steps, logs, vertices, edges } = detail;
+  const stepsById = new Map(steps.map((step) => [step.id, step]));
+  const markVertex = drawGraph(byId("run-graph"), vertices.map(stepVertex), edges.map(stepEdge), {
+    label: "The run's graph",
+    perRow: 4,
+    onChoose: (at) => choose(stepsById.get(vertices[at].step)),
+  });
+  const timeline = drawTimeline(byId("timeline"), detail, choose);
+  byId("zoom-step").onclick = timeline.zoom;
+
+  function stepLink(id) {
+    const step = stepsById.get(id);
+    if (!step) return `step ${id} (not shown)`;
+    return action(quoted(step.node), () => {
+      choose(step);
+      byId("step-title").focus();
+    });
+  }
+
+  const logRows = logs.map((log) =>
+    html(
+      "li",
+      {},
+      html("span.number.muted", {}, duration(log.time)),
+      html("div", {}, stepLink(log.step), " ", paragraph(log.text), log.attributes.length > 0 && attributeList(log.attributes)),
+    ),
+  );
+  fill(byId("logs"), logRows.length ? logRows : html("li.muted", {}, "This run logged nothing."));
+
+  const origin = stepsById.get(detail.origin);
+  const cause = origin?.error ? `${origin.error.type}: ${origin.error.message}` : origin?.status === "OK" ? "it gave False" : origin?.status;
+  fill(
+    byId("run-notes"),
+    origin && note("failed", "The failure began in ", stepLink(origin.id), " — ", quoted(cause)),
+    detail.notes.map((text) => note("quiet", paragraph(text))),
+  );
+
+  function choose(step) {
+    timeline.mark(step);
+    markVertex(step.vertex);
+    logs.forEach((log, at) => logRows[at].classList.toggle("own", log.step === step.id));
+    showStep(step, stepLink);
+  }
+  choose(origin ?? steps.reduce((most, step) => (step.critical > most.critical ? step : most)));
+}
+
+function stepVertex({ name, parent, count, failures, status, seconds, critical, hidden }) {
+  const { label, tone } = STATUSES[status];
+  const caption = [count > 1 && `×${whole(count)}`, seconds !== null && duration(seconds), hidden && `+${whole(hidden)} inside`];
+  const alert = count > 1 && failures ? `${whole(failures)} failed` : status !== "OK" && label;
+  return { name, parent, critical, tone, alert, caption: caption.filter(Boolean).join(" · ") };
+}
+
+function stepEdge({ source, target, count, via, action, critical }) {
+  const label = [edgeName(via, action), count > 1 && `×${whole(count)}`].filter(Boolean).join(" ");
+  return { from: source, to: target, label, critical, kind: via, hint: action ?? via ?? "next" };
+}
+
+function attributeList(pairs) {
+  return html("dl.attributes", {}, facts(pairs.map(([key, value]) => [quoted(key), paragraph(value)])));
+}
+
+function showStep(step, stepLink) {
+  const { label, tone } = STATUSES[step.status];
+  const listed = (items) => items.map((item, at) => [at > 0 && ", ", item]);
+  const unlisted = step.causeCount - step.after.length;
+  const why = step.via === "inferred" ? "After (guessed from timing)" : `After (${visible(step.via ?? "next")})`;
+  fill(byId("step-title"), quoted(step.node), badge(tone, label));
+  fill(
+    byId("step"),
+    html(
+      "dl.facts",
+      {},
+      facts([
+        ["Took", duration(step.seconds)],
+        ["Began at", duration(step.start)],
+        ["On the critical path", duration(step.critical)],
+        step.slack !== null && ["Slack", duration(step.slack)],
+        step.result !== null && ["Result", quoted(step.result)],
+        step.attempt > 1 && ["Attempt", whole(step.attempt)],
+        step.parent !== null && ["Inside", stepLink(step.parent)],
+        step.causeCount > 0 && [why, [listed(step.after.map(stepLink)), unlisted > 0 && ` and ${whole(unlisted)} more`]],
+        ...step.facts.map(([term, value]) => [term, quoted(value)]),
+      ]),
+    ),
+    step.error && [
+      note("failed", html("b", {}, quoted(step.error.type)), " ", paragraph(step.error.message)),
+      step.error.stack !== "" && html("details", {}, html("summary", {}, "Stack trace"), html("pre", {}, paragraph(step.error.stack))),
+    ],
+    step.attributes.length > 0 && [html("h4", {}, "Attributes"), attributeList(step.attributes)],
+  );
+}

@@ -1,0 +1,111 @@
+"""A run's graph, nested as its steps were, and folded until it can be read."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Container, Iterator
+from heapq import nsmallest
+from typing import Any
+
+from graphagent_trace import Run, Step
+
+from .text import clipped
+
+MAX_VERTICES = 150
+MAX_DEPTH = 12
+MAX_SIBLINGS = 40
+MAX_ALIKE = 3
+
+
+class RunGraph:
+    """Vertices for as many steps as fit, the outermost first.
+
+    Attributes:
+        groups: The steps that each vertex stands for.
+        vertex_of: Each step's vertex or, if it has none, that of the nearest step around it.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._steps = {step.id: step for step in run.steps}
+        children: defaultdict[int, list[Step]] = defaultdict(list)
+        for step in run.steps[1:]:
+            children[self.holder(step)].append(step)
+
+        self.groups = [[run.root]]
+        self._parents: list[int | None] = [None]
+        waiting = deque([(0, 0)])
+        while waiting:
+            vertex, depth = waiting.popleft()
+            inside = [child for step in self.groups[vertex] for child in children[step.id]]
+            groups = _grouped(inside, by_name=len(self.groups[vertex]) > 1)
+            room = min(MAX_SIBLINGS, MAX_VERTICES - len(self.groups)) if depth < MAX_DEPTH else 0
+            kept = nsmallest(room, groups, key=lambda group: not any(s.failed for s in group))
+            for group in sorted(kept, key=lambda group: group[0].id):
+                waiting.append((len(self.groups), depth + 1))
+                self.groups.append(group)
+                self._parents.append(vertex)
+
+        self._drawn = {step.id: at for at, group in enumerate(self.groups) for step in group}
+        self.vertex_of = dict(self._drawn)
+        for step in run.steps:
+            if step.id not in self._drawn:
+                self.vertex_of[step.id] = self.vertex_of[self.holder(step)]
+
+    def holder(self, step: Step) -> int:
+        """The id of the step's parent or, if that was lost, of the root."""
+        return step.parent if step.parent is not None and step.parent in self._steps else 0
+
+    def vertices(self, critical: Container[int]) -> Iterator[dict[str, Any]]:
+        """``seconds`` is the mean of a vertex's steps, and ``step`` the most telling of them."""
+        sizes = Counter(self.vertex_of.values())
+        for at, group in enumerate(self.groups):
+            telling = max(group, key=lambda s: (s.failed, s.id in critical, s.duration or 0))
+            seconds = [step.duration for step in group if step.duration is not None]
+            yield {
+                "name": clipped(telling.node),
+                "parent": self._parents[at],
+                "step": telling.id,
+                "status": telling.status,
+                "count": len(group),
+                "failures": sum(step.failed for step in group),
+                "seconds": sum(seconds) / len(seconds) if seconds else None,
+                "critical": any(step.id in critical for step in group),
+                "hidden": sizes[at] - len(group),
+            }
+
+    def edges(self, critical: Container[int]) -> list[dict[str, Any]]:
+        """One for each pair of vertices, named only if all that it stands for agree."""
+        edges: dict[tuple[int, int], dict[str, Any]] = {}
+        for cause, step in self._drawn_causes():
+            source, target = self._drawn[cause.id], self._drawn[step.id]
+            names = {"via": step.via, "action": _action(cause, step)}
+            blank = {"source": source, "target": target, "count": 0, "critical": False, **names}
+            edge = edges.setdefault((source, target), blank)
+            edge["count"] += 1
+            edge["critical"] |= cause.id in critical and step.id in critical
+            edge.update({key: None for key, name in names.items() if edge[key] != name})
+        return sorted(edges.values(), key=lambda edge: not edge["critical"])
+
+    def _drawn_causes(self) -> Iterator[tuple[Step, Step]]:
+        for step in self._run.steps:
+            if step.id in self._drawn:
+                parent = self._parents[self._drawn[step.id]]
+                for cause in step.after:
+                    if cause in self._drawn and self._parents[self._drawn[cause]] == parent:
+                        yield self._steps[cause], step
+
+
+def _grouped(siblings: list[Step], *, by_name: bool) -> list[list[Step]]:
+    """A group for each step, or for each name where there are many, or many alike (as in a Map)."""
+    alike = Counter((step.node, step.after) for step in siblings)
+    folded = {node for (node, _), count in alike.items() if count > MAX_ALIKE}
+    by_name = by_name or sum(step.node not in folded for step in siblings) > MAX_SIBLINGS // 2
+    groups: defaultdict[str | int, list[Step]] = defaultdict(list)
+    for step in siblings:
+        groups[step.node if by_name or step.node in folded else step.id].append(step)
+    return list(groups.values())
+
+
+def _action(cause: Step, step: Step) -> str | None:
+    if step.via != "route" or cause.result in (True, None):
+        return None
+    return clipped(cause.result) if isinstance(cause.result, str) else "error"
