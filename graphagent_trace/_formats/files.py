@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,9 +14,11 @@ from pathlib import Path
 from typing import TextIO
 
 MAX_SPAN_FILE_BYTES = 512 * 2**20
-MAX_LINE_CHARACTERS = 64 * 2**20
+MAX_LINE_CHARACTERS = 16 * 2**20
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv")
 
+# A Journal names its files <start time>-<process id>-<random>-<number>.jsonl.
+_WRITER = re.compile(r"\d{8}T\d{6}Z-\d+-[0-9a-f]{8}(?=-\d+\.jsonl)")
 _HEAD_CHARACTERS = 8192
 _BLOCK_CHARACTERS = 2**18
 
@@ -28,6 +31,13 @@ class OtherKindError(ValueError):
 
     def __str__(self) -> str:
         return "{}: {}, so not a journal, OTLP JSON, Jaeger JSON or span CSV".format(*self.args)
+
+
+def cause_of(error: Exception) -> str:
+    """What a decoder's error says about the file."""
+    if isinstance(error, UnicodeError):
+        return "not UTF-8"
+    return "JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
 class TraceFile:
@@ -71,8 +81,8 @@ def open_trace_file(path: Path) -> Iterator[TraceFile]:
         raise ValueError(f"{path}: not a text file") from None
 
 
-def find_files(paths: Iterable[Path]) -> dict[Path, bool]:
-    """Each file once, and whether it was named, rather than found in a folder.
+def find_files(paths: Iterable[Path], shard: tuple[int, int]) -> dict[Path, bool]:
+    """Each of the shard's files once, and whether it was named, rather than found in a folder.
 
     They are in order of name, which is the order in which a journal's writer made them.
     """
@@ -84,7 +94,15 @@ def find_files(paths: Iterable[Path]) -> dict[Path, bool]:
         else:
             path.stat()  # a missing file is reported before any other is read
             found[os.path.realpath(path)] = (path, True)
-    return dict(sorted(found.values(), key=lambda item: item[0].name))
+    index, count = shard
+    chosen = (item for item in found.values() if _writer_hash(item[0]) % count == index)
+    return dict(sorted(chosen, key=lambda item: item[0].name))
+
+
+def _writer_hash(path: Path) -> int:
+    """The same for all files that may hold parts of one run, in every process."""
+    writer = _WRITER.match(path.name)
+    return zlib.crc32(writer[0].encode()) if writer else 0
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -33,17 +33,21 @@ class Tail:
                     yield from self._journal.feed(self._decode(block))
 
 
-def follow_journals(paths: Sequence[Path]) -> Iterator[Run]:
+def follow_journals(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[Run]:
     """The runs that have ended, and then each as it ends, for ever."""
     for path in paths:
         if not path.exists():
-            warnings.warn(f"{path}: does not exist yet; waiting for it", stacklevel=2)
+            warnings.warn(f"{path}: does not exist yet; waiting for it", stacklevel=3)
+    return _poll(paths, shard)
+
+
+def _poll(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[Run]:
     open_runs = OpenRuns()
     tails: dict[Path, Tail | None] = {}  # None for a file that there is no more to read from
     first_round = True
     while True:
         # Listed before any is read: a writer has finished one file by the time its next appears.
-        files = find_files(path for path in paths if path.exists())
+        files = find_files([path for path in paths if path.exists()], shard)
         tails = {path: tail for path, tail in tails.items() if path in files}
         for path, named in files.items():
             with suppress(FileNotFoundError):  # rotated away

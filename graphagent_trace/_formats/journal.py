@@ -9,7 +9,7 @@ import msgspec
 
 from .._assembly import AnyStepRecord, Count, RunBuilder
 from .._run import Run
-from .files import MAX_LINE_CHARACTERS
+from .files import MAX_LINE_CHARACTERS, cause_of
 
 FORMAT = "graphagent-journal"
 VERSION = 1
@@ -109,7 +109,7 @@ class JournalFile:
             except ValueError as error:
                 if not builder.steps and not builder.logs:
                     del open_runs[record.run]
-                raise self._refusal(error) from None
+                raise self._refusal(cause_of(error)) from None
             if record.parent is None and record.duration is not None:
                 yield open_runs.pop(record.run).build()
 
@@ -118,18 +118,14 @@ class JournalFile:
         if not line.strip():
             return self._header
         if not _HEADER.match(line):
-            raise self._refusal(error) from None
+            raise self._refusal(cause_of(error)) from None
         try:
             header = msgspec.json.decode(line, type=Header)
         except (ValueError, RecursionError) as header_error:
-            raise self._refusal(header_error) from None
+            raise self._refusal(cause_of(header_error)) from None
         if header.version != VERSION:
             raise self._refusal(f"journal version {header.version} is unknown; upgrade graphagent")
         return header
 
-    def _refusal(self, cause: Exception | str) -> ValueError:
-        if isinstance(cause, UnicodeError):
-            cause = "not UTF-8"
-        elif isinstance(cause, RecursionError):
-            cause = "JSON is nested too deeply"
+    def _refusal(self, cause: str) -> ValueError:
         return ValueError(f"{self._name}:{self._line_number}: {cause}")

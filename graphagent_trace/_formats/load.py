@@ -15,7 +15,9 @@ from .span_json import json_spans
 from .span_runs import Traces
 
 
-def load(*paths: str | os.PathLike[str], follow: bool = False) -> Iterator[Run]:
+def load(
+    *paths: str | os.PathLike[str], follow: bool = False, shard: tuple[int, int] = (0, 1)
+) -> Iterator[Run]:
     """The runs in journals, OTLP JSON, Jaeger JSON and span CSV: files or folders, gzipped or not.
 
     A journal's runs come as they end, so that memory follows the open ones. Spans promise no
@@ -23,6 +25,8 @@ def load(*paths: str | os.PathLike[str], follow: bool = False) -> Iterator[Run]:
 
     Args:
         follow: Read journals only, and then wait for more runs to end, for ever.
+        shard: ``(i, n)`` reads the i-th of n shares of the files, from 0, to split the work among
+            processes. A journal writer's files are in one share, and so are all other files.
 
     Raises:
         OSError: A path is missing or unreadable.
@@ -30,13 +34,15 @@ def load(*paths: str | os.PathLike[str], follow: bool = False) -> Iterator[Run]:
     """
     if not paths:
         raise TypeError("load needs a file or a folder, as in load('.graphagent')")
+    if not 0 <= shard[0] < shard[1]:
+        raise ValueError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}")
     sources = [Path(path) for path in paths]
-    return follow_journals(sources) if follow else _read(sources)
+    return follow_journals(sources, shard) if follow else _read(sources, shard)
 
 
-def _read(paths: Sequence[Path]) -> Iterator[Run]:
+def _read(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[Run]:
     open_runs, traces = OpenRuns(), Traces()
-    for path, named in find_files(paths).items():
+    for path, named in find_files(paths, shard).items():
         try:
             with open_trace_file(path) as file:
                 if is_journal(file.head):

@@ -95,7 +95,7 @@ def otlp_spans(group: ResourceSpans) -> Iterator[RawSpan]:
 
 def _raw_span(span: Span, service: str | None, resource: dict[str, Any]) -> RawSpan:
     name, start_ns, status = span.name or "", span.start_time_unix_nano, span.status
-    if start_ns is None:
+    if not start_ns:  # in protobuf, 0 is how a field is left out
         raise ValueError(f"the span {name[:80]!r} has no start time")
     return RawSpan(
         trace_id=_id(span.trace_id, 32),

@@ -20,8 +20,8 @@ COLUMNS = (
     "EndTimeUnixNano",
 )
 
-# The first column's name and what follows it, or precedes it at the end of the header.
-_HEADER = re.compile(r'^[^\n,;\t|]*([,;\t|]).*?span_?id.*|^"?span_?id"? *([,;\t|]).*', re.I | re.M)
+# The header may come after a title. Its first separator is the table's.
+_HEADER = re.compile(r"^(?=.*span[ _]?id)[^\n,;\t|]*([,;\t|])", re.IGNORECASE | re.MULTILINE)
 # Kubernetes names a Deployment's pods <deployment>-<template hash>-<five characters>.
 _POD_SUFFIX = re.compile(r"-[0-9a-z]{5,10}-[0-9a-z]{5}\Z")
 
@@ -38,7 +38,7 @@ def csv_spans(name: str, head: str, content: bytes) -> Iterator[RawSpan]:
     lines = io.BytesIO(content)
     for _ in range(title_lines):
         lines.readline()
-    rows = csv.reader(map(bytes.decode, lines), delimiter=header[1] or header[2], strict=True)
+    rows = csv.reader(map(bytes.decode, lines), delimiter=header[1], strict=True)
     try:
         titles = next(rows)
         pick = itemgetter(*_positions(titles))
@@ -64,14 +64,17 @@ def _positions(titles: list[str]) -> list[int]:
 def _raw_span(
     trace_id: str, span_id: str, parent_id: str, pod: str, name: str, start: str, end: str
 ) -> RawSpan:
+    start_ns, end_ns = _time_ns(start), _time_ns(end) if end else None
+    if 0 < len(end) < len(start):
+        raise ValueError("the span ends before it starts, by whole digits; is the row cut short?")
     service, attributes = _program(pod)
     return RawSpan(
         trace_id=usual_id(trace_id, 32),
         span_id=usual_id(span_id, 16),
         parent_id=None if parent_id.lower() == "root" else usual_id(parent_id, 16) or None,
         name=name,
-        start_ns=_time_ns(start),
-        end_ns=_time_ns(end) if end else None,
+        start_ns=start_ns,
+        end_ns=end_ns,
         service=service,
         resource={},
         attributes=dict(attributes),

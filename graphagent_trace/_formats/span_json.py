@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from .files import OtherKindError
+from .files import OtherKindError, cause_of
 from .jaeger_reader import Trace, jaeger_spans
 from .otlp_reader import ResourceSpans, otlp_spans
 from .raw_span import RawSpan
@@ -45,7 +45,7 @@ def json_spans(name: str, content: bytes) -> Iterator[RawSpan]:
             if _SPAN_KEYS.search(content, start, end):  # a Collector writes metrics here too
                 yield from _spans_of(_decode(document))
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{name}:{_line_at(content, start)}: {_cause(error)}") from None
+            raise ValueError(f"{name}:{_line_at(content, start)}: {cause_of(error)}") from None
 
 
 def _documents(name: str, content: bytes) -> list[msgspec.Raw]:
@@ -53,7 +53,7 @@ def _documents(name: str, content: bytes) -> list[msgspec.Raw]:
         return _split(content)
     except (ValueError, RecursionError) as error:
         at_byte = re.search(r" \(byte (\d+)\)", str(error))
-        cause = _cause(error).replace(at_byte[0], "") if at_byte else _cause(error)
+        cause = cause_of(error).replace(at_byte[0], "") if at_byte else cause_of(error)
         line = _line_at(content, int(at_byte[1]) if at_byte else len(content.rstrip()))
     if whole_lines := _before_torn_line(content):
         warnings.warn(f"{name}:{line}: skipped a torn last line", stacklevel=2)
@@ -81,7 +81,3 @@ def _spans_of(document: Document | list[Document]) -> Iterator[RawSpan]:
 
 def _line_at(content: bytes, offset: int) -> int:
     return content.count(b"\n", 0, offset) + 1
-
-
-def _cause(error: Exception) -> str:
-    return "JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)

@@ -1,6 +1,6 @@
 """Makes a tree of one trace's spans, whatever is wrong with them, and says what it repaired."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -75,16 +75,15 @@ def _find_parents(spans: list[RawSpan], faults: Counter[str]) -> list[int | None
         holders.setdefault(span.span_id, []).append(index)
     faults[SHARED_ID] = len(spans) - len(holders)
     parents: list[int | None] = []
-    for span in spans:
+    for index, span in enumerate(spans):
         found = holders.get(span.parent_id)
         if found is None:
             faults[ORPHAN] += span.parent_id is not None
             parents.append(None)
         elif len(found) == 1:
             parents.append(found[0])
-        else:  # the last of that id to have started by then
-            started = bisect_right(found, span.start_ns, key=lambda index: spans[index].start_ns)
-            parents.append(found[max(started - 1, 0)])
+        else:  # the last of that id to have started before it
+            parents.append(found[max(bisect_left(found, index) - 1, 0)])
     return parents
 
 
