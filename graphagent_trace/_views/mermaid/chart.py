@@ -15,7 +15,7 @@ LONGEST_ROW = 8  # a longer path reads better down the page
 LOOKS = {
     "plain": "fill:#eef2ff,stroke:#6366f1,color:#1e1b4b",
     "ok": "fill:#dcfce7,stroke:#16a34a,color:#14532d",
-    "gaveFalse": "fill:#fef9c3,stroke:#ca8a04,color:#713f12",
+    "warning": "fill:#fef9c3,stroke:#ca8a04,color:#713f12",
     "err": "fill:#fee2e2,stroke:#dc2626,color:#7f1d1d",
     "timeout": "fill:#ffedd5,stroke:#ea580c,color:#7c2d12",
     "cancelled": "fill:#e2e8f0,stroke:#64748b,color:#334155",

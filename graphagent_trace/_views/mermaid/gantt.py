@@ -1,17 +1,37 @@
 """A run as a timeline."""
 
+import json
 from itertools import islice
 from typing import NamedTuple
 
-from ..._analysis.critical_path import Tree
+from ..._analysis.tree import Tree
 from ..._run import Run, Step
 from ..edges import vertices
 from .chart import largest_that_fits
-from .steps import PARTIAL, critical_steps, describe, nested
+from .steps import caveats, critical_steps, describe, nested
 from .text import escape, fits, time_label
 
 MAX_BARS = 300
 _UNITS = (("ns", 1), ("µs", 10**3), ("ms", 10**6), ("s", 10**9), ("min", 60 * 10**9))
+
+# Mermaid has three kinds of bar. Its red one, `crit`, is for failures; `active` is for the
+# critical path, and `done` for the rest.
+_COLOURS = {
+    "critBkgColor": "#fca5a5",
+    "critBorderColor": "#dc2626",
+    "activeTaskBkgColor": "#a5b4fc",
+    "activeTaskBorderColor": "#4f46e5",
+    "doneTaskBkgColor": "#e2e8f0",
+    "doneTaskBorderColor": "#94a3b8",
+    "taskTextColor": "#0f172a",
+    "taskTextDarkColor": "#0f172a",
+    "sectionBkgColor": "transparent",
+}
+_SETTINGS = {
+    "themeVariables": _COLOURS,
+    "themeCSS": ".grid .tick line { opacity: 0.2 }",
+    "gantt": {"leftPadding": 20, "rightPadding": 20},
+}
 
 
 class Bar(NamedTuple):
@@ -24,7 +44,7 @@ class Bar(NamedTuple):
 
 def gantt(run: Run) -> str:
     tree, critical = Tree(run), critical_steps(run)
-    notes = [PARTIAL] if run.partial else []
+    notes = caveats(run)
 
     def bar(label: str, steps: list[Step]) -> Bar:
         return Bar(
@@ -71,9 +91,9 @@ def _text(run: Run, bars: list[Bar], notes: list[str]) -> str | None:
     for row, bar in enumerate(bars):
         start = round((bar.start_ns - origin_ns) / tick_ns)
         length = max(round((bar.end_ns - origin_ns) / tick_ns) - start, 1)
-        # Mermaid's `crit` is red, so it marks failures. `active` is blue, and `done` grey.
         tag = "crit" if bar.failed else "active" if bar.critical else "done"
         lines.append(f"  {bar.label} :{tag}, s{row}, {start}, {length}ms")
+    lines.append(f"%%{{init: {json.dumps(_SETTINGS)}}}%%")
     diagram = "\n".join(lines) + "\n"
     return diagram if fits(diagram) else None
 

@@ -8,26 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 from graphagent import State
 
-from ..._analysis.critical_path import Tree
+from ..._analysis.tree import Tree
 from ..._run import Run, Step
 from ..edges import action, edges
 from ..graphs import flow_graph
 from .chart import MAX_BOXES, MAX_DEPTH, Arrow, Box, Chart, largest_that_fits
-from .steps import PARTIAL, critical_steps, describe, nested
+from .steps import caveats, critical_steps, describe, nested
 from .text import counted, escape, time_label
 
 if TYPE_CHECKING:
     import networkx as nx
 
 _UNLABELLED = ("next", "route", "inferred", "call")
-_GUESSED = {"inferred", "call"}
+_DOTTED = {"inferred", "call"}
 
 
 def run_chart(run: Run) -> str:
     critical = critical_steps(run)
-    notes = [PARTIAL] if run.partial else []
-    if any(step.via == "inferred" for step in run.steps):
-        notes.append("Dotted order is inferred from timing")
+    notes = caveats(run)
     if diagram := _step_by_step(run, critical, notes):
         return diagram
     notes.append(f"{len(run.steps):,} steps, folded by node name")
@@ -46,8 +44,6 @@ def _step_by_step(run: Run, critical: set[int], notes: list[str]) -> str | None:
     if len(drawn) > MAX_BOXES or any(depth > MAX_DEPTH for _, depth in drawn):
         return None
     chart = Chart(notes=list(notes))
-    if run.root.kind == "flow" and (unwired := run.root.attributes.get("unwired_action")):
-        chart.notes.append(f"Ended on the unwired action {escape(str(unwired))}")
     levels = [chart.boxes]
     for step, depth in drawn:
         box = Box(f"s{step.id}", describe(step, tree), _look(step), step.id in critical)
@@ -67,7 +63,9 @@ def _step_by_step(run: Run, critical: set[int], notes: list[str]) -> str | None:
 
 
 def _look(step: Step) -> str:
-    return "gaveFalse" if step.status == "OK" and step.result is False else step.status.lower()
+    if step.status == "OK" and (step.result is False or "unwired_action" in step.attributes):
+        return "warning"
+    return step.status.lower()
 
 
 def _frame(boxes: list[Box]) -> None:
@@ -112,12 +110,12 @@ def _summary(box_id: str, name: str, tally: Mapping[str, Any], critical: bool) -
     lines = [escape(name), f"×{count:,} · {'p50 ' if count > 1 else ''}{time_label(median)}"]
     if failures:
         lines.append(f"{failures:,} failed")
-    look = "ok" if not failures else "err" if failures * 2 >= count else "timeout"
+    look = "ok" if not failures else "err" if failures * 2 >= count else "warning"
     return Box(box_id, lines, look, critical)
 
 
 def _traffic(source: str, target: str, edge: Mapping[str, Any]) -> Arrow:
     names = [*edge["actions"], *(kind for kind in edge["kinds"] if kind not in _UNLABELLED[:2])]
     label = f"{', '.join(map(escape, names[:4]))}{', …' if names[4:] else ''} ×{edge['count']:,}"
-    line = "-.->" if edge["kinds"].keys() <= _GUESSED else "-->"
+    line = "-.->" if edge["kinds"].keys() <= _DOTTED else "-->"
     return Arrow(source, target, label.lstrip(), line)

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 
-from ..._analysis.critical_path import Tree, critical_path
+from ..._analysis.critical_path import critical_path
+from ..._analysis.tree import Tree
 from ..._run import Run, Step
 from .text import counted, escape, time_label
 
 LARGE_MAP = 8
-PARTIAL = "Partial run, with steps missing or unfinished"
+
+
+def caveats(run: Run) -> list[str]:
+    notes = ["Partial run, with steps missing or unfinished"] if run.partial else []
+    if any(step.via == "inferred" for step in run.steps):
+        notes.append("Order inferred from timing")
+    return notes
 
 
 def critical_steps(run: Run) -> set[int]:
@@ -37,15 +44,16 @@ def nested(run: Run, tree: Tree) -> Iterator[tuple[Step, int]]:
 
 def describe(step: Step, tree: Tree) -> list[str]:
     """A step's name, then its time and whatever was not plain success."""
-    facts = [] if step.duration is None else [time_label(step.duration)]
+    lines = [escape(step.node)]
+    if step.duration is not None:
+        lines.append(time_label(step.duration))
     if step.status != "OK":
         cause = step.error.get("type") if step.error and step.status == "ERR" else None
-        facts.append(escape(cause) if cause else step.status)
+        lines.append(escape(cause) if cause else step.status)
     elif step.result is False:
-        facts.append("False")
+        lines.append("False")
     if step.attempt > 1:
-        facts.append(f"attempt {step.attempt}")
-    lines = [escape(step.node), " · ".join(facts)]
+        lines.append(f"attempt {step.attempt}")
     if is_large_map(step):
         lines.append(_map_counts(step, tree.children.get(step.id, [])))
     if (unwired := step.attributes.get("unwired_action")) is not None:

@@ -1,0 +1,1 @@
+"""Starts a program in a fresh interpreter, with tracing on."""

@@ -1,0 +1,95 @@
+"""What the analyses say about one run, arranged for showing."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+import msgspec
+
+from graphagent_trace import Log, Run, Step, critical_path, failure_origin, otel_trace_id, slack
+
+
+def map_items(step: Step) -> int | None:
+    """How many items a Map had; None for any other step."""
+    items = step.attributes.get("map.items")
+    return items if isinstance(items, int) else None
+
+
+class Findings:
+    """A run, and look-ups by step id.
+
+    Attributes:
+        critical: The stretches in which the run was waiting for a step itself.
+        in_flight: The unfinished steps that have no unfinished step inside them.
+        end_ns: When the run ended, or was last heard of.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.steps = {step.id: step for step in run.steps}
+        self.slack = slack(run)
+        self.origin = failure_origin(run) if run.failed else None
+
+        path = critical_path(run)
+        self.end_ns = path[-1].end_ns
+        self.critical: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for step, start_ns, end_ns in path:
+            self.critical[step.id].append((start_ns, end_ns))
+
+        self.children: dict[int, list[Step]] = {}
+        for step in run.steps[1:]:
+            self.children.setdefault((self.parent(step) or run.root).id, []).append(step)
+
+        self.logs: dict[int, list[Log]] = {}
+        for log in run.logs:
+            self.logs.setdefault(log.parent if log.parent in self.steps else 0, []).append(log)
+
+        unfinished = [step for step in run.steps if step.end_ns is None]
+        waiting = {step.parent for step in unfinished}
+        self.in_flight = [step for step in unfinished if step.id not in waiting]
+
+    def outline(self, chosen: Container[int] = ()) -> Iterator[tuple[Step, int]]:
+        """Each step and its depth, then those inside it. A Map's ``chosen`` items come first."""
+        stack = [(self.run.root, 0)]
+        while stack:
+            step, depth = stack.pop()
+            yield step, depth
+            children = self.children.get(step.id, [])
+            if map_items(step) is not None:
+                children = sorted(children, key=lambda child: child.id not in chosen)
+            stack += [(child, depth + 1) for child in reversed(children)]
+
+    def parent(self, step: Step) -> Step | None:
+        return None if step.parent is None else self.steps.get(step.parent)
+
+    def ancestors(self, step: Step, limit: int) -> list[Step]:
+        """The nearest ones, outermost first."""
+        found: list[Step] = []
+        while len(found) < limit and (parent := self.parent(step)) is not None:
+            found.insert(0, step := parent)
+        return found
+
+    def as_json(self) -> dict[str, object]:
+        run = self.run
+        return {
+            "run": run.id,
+            "trace_id": run.trace_id,
+            "otel_trace_id": otel_trace_id(run.trace_id),
+            "name": run.name,
+            "failed": run.failed,
+            "partial": run.partial,
+            "notes": run.notes,
+            "tags": run.tags,
+            "caller": run.caller,
+            "failure_origin": None if self.origin is None else self.origin.id,
+            "in_flight": [step.id for step in self.in_flight],
+            "steps": [
+                {
+                    **msgspec.structs.asdict(step),
+                    "duration": step.duration,
+                    "slack": self.slack.get(step.id),
+                    "critical_time": sum(b - a for a, b in self.critical.get(step.id, ())) / 1e9,
+                }
+                for step in run.steps
+            ],
+            "logs": run.logs,
+        }

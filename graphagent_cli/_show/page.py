@@ -1,0 +1,94 @@
+"""The waterfall, with what the run was above it and what went wrong below."""
+
+from collections.abc import Iterator
+
+from click import style
+
+from graphagent_trace import Step, otel_trace_id
+
+from .._terminal import duration, printable
+from .._words import STATUS_COLOURS, counted, fit, local_time, outcome
+from .findings import Findings
+from .waterfall import Waterfall, error_text, pairs
+
+MOST_NAMED = 10
+STACK_LINES = 12
+
+
+def page(findings: Findings, width: int, everything: bool) -> Iterator[str]:
+    yield from _heading(findings, width)
+    yield ""
+    yield from Waterfall(findings, width, everything).lines()
+    for paragraph in (_caveats(findings), _in_flight(findings), _failure(findings, everything)):
+        if lines := list(paragraph):
+            yield from ["", *lines]
+
+
+def _heading(findings: Findings, width: int) -> Iterator[str]:
+    run = findings.run
+    status = outcome(run.root)
+    summary = [
+        style(printable(run.name), bold=True),
+        style(status, STATUS_COLOURS[status], bold=True),
+        *([] if run.root.duration is None else [duration(run.root.duration)]),
+        counted(len(run.steps), "step"),
+        local_time(run.root.start_ns),
+    ]
+    yield "  ".join(summary)
+    jaeger_id = otel_trace_id(run.trace_id)
+    facts = {
+        "flow": run.root.expr and fit(" ".join(run.root.expr.split()), max(width - 8, 9)).rstrip(),
+        "run": run.id,
+        "trace": run.trace_id + ("  (also its id in Jaeger)" if jaeger_id == run.trace_id else ""),
+        "Jaeger": jaeger_id != run.trace_id and jaeger_id,
+        "service": run.root.service,
+        "tags": "  ".join(pairs(run.tags)),
+        "caller": run.caller and f"step {run.caller['id']} of run {run.caller['run']}",
+    }
+    for label, value in facts.items():
+        if value:
+            yield style(f"{label:8}", dim=True) + printable(str(value))
+
+
+def _caveats(findings: Findings) -> Iterator[str]:
+    run = findings.run
+    caveats = list(run.notes)
+    if run.partial:
+        caveats.append("This run is partial: some of its steps are missing or unfinished.")
+    if any(step.via == "inferred" for step in run.steps):
+        caveats.append("The order of steps is inferred from timing, and so is the critical path.")
+    unwired = [step for step in run.steps if "unwired_action" in step.attributes]
+    for step in unwired[:MOST_NAMED]:
+        action = step.attributes["unwired_action"]
+        caveats.append(f"{_path(findings, step)} ended on the unwired action {action!r}.")
+    return (style(printable(caveat), "yellow") for caveat in caveats)
+
+
+def _in_flight(findings: Findings) -> Iterator[str]:
+    steps = findings.in_flight
+    if steps:
+        yield style("In flight when the record stops:", "magenta", bold=True)
+    for step in steps[:MOST_NAMED]:
+        began = duration((step.start_ns - findings.run.root.start_ns) / 1e9)
+        yield f"  {_path(findings, step)}, started at +{began}"
+    if len(steps) > MOST_NAMED:
+        yield f"  and {len(steps) - MOST_NAMED:,} more"
+
+
+def _failure(findings: Findings, everything: bool) -> Iterator[str]:
+    step = findings.origin
+    if step is None:
+        return
+    yield style(f"The failure began in {_path(findings, step)} (step {step.id})", "red", bold=True)
+    if not step.error:
+        yield "  It gave False." if outcome(step) == "False" else f"  Its status is {step.status}."
+        return
+    lines = (step.error.get("stack") or error_text(step.error)).splitlines()
+    if not everything and len(lines) > STACK_LINES:
+        lines = ["…", *lines[-STACK_LINES:]]
+    yield from (f"  {printable(line.expandtabs(4))}" for line in lines)
+
+
+def _path(findings: Findings, step: Step) -> str:
+    outer = [ancestor for ancestor in findings.ancestors(step, 4) if ancestor.parent is not None]
+    return printable(" > ".join(each.node for each in (*outer, step)))

@@ -1,0 +1,144 @@
+"""A run's steps as rows of text, each with a bar on a shared time axis."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+from click import style
+from rich.cells import cell_len
+
+from graphagent_trace import Step
+
+from .._terminal import duration, printable
+from .._words import STATUS_COLOURS, counted, fit, outcome
+from .findings import Findings, map_items
+from .selection import telling_steps
+
+CRITICAL, OFF_PATH, AROUND = "█", "░", "─"
+LEGEND = f"{CRITICAL} critical path   {OFF_PATH} off it   {AROUND} around its children"
+DEEPEST_INDENT = 10
+MOST_LOGS = 3
+
+
+class Waterfall:
+    def __init__(self, findings: Findings, width: int, everything: bool) -> None:
+        self.findings = findings
+        self.width = width
+        self.everything = everything
+        self.shown = findings.steps.keys() if everything else telling_steps(findings)
+        self.outline = list(findings.outline(self.shown))
+        rows = [row for row in self.outline if row[0].id in self.shown]
+        names = max(cell_len(self._name(step, depth)) for step, depth in rows)
+        self.name_width = max(min(names, width * 2 // 5), len("step"))
+        self.status_width = max(len("status"), *(len(outcome(step)) for step, _ in rows))
+        self.bar_width = max(width - len(self._cells("", "", "", "")) - 1, 16)
+        self.start_ns = findings.run.root.start_ns
+        self.total_ns = max(findings.end_ns - self.start_ns, 1)
+
+    def lines(self) -> Iterator[str]:
+        axis = "0" + duration(self.total_ns / 1e9).rjust(self.bar_width - 1)
+        yield style(self._cells("step", "status", "time", "slack") + axis, bold=True)
+        for is_shown, group in groupby(self.outline, lambda row: row[0].id in self.shown):
+            rows = list(group)
+            if is_shown:
+                for step, depth in rows:
+                    yield self._row(step, depth)
+                    yield from self._details(step, _indent(depth) + "  ")
+            else:
+                failed = sum(step.failed for step, _ in rows)
+                gap = f"… {counted(len(rows), 'more step')}" + (
+                    f", {failed:,} failed" if failed else ""
+                )
+                yield style(_indent(min(depth for _, depth in rows)) + gap, dim=True)
+        folded = len(self.shown) < len(self.outline)
+        yield ""
+        yield style(LEGEND + ("   --all shows every step" if folded else ""), dim=True)
+
+    def _cells(self, name: str, status: str, time: str, slack: str) -> str:
+        padded = status.ljust(self.status_width)
+        coloured = style(padded, STATUS_COLOURS[status]) if status in STATUS_COLOURS else padded
+        return f"{fit(name, self.name_width)}  {coloured}  {time:>7}  {slack:>7}  "
+
+    def _name(self, step: Step, depth: int) -> str:
+        name = _indent(depth) + (f"[{depth:,}] " if depth > DEEPEST_INDENT else "")
+        name += printable(step.node[:200])
+        if step.attempt > 1:
+            name += f" (attempt {step.attempt})"
+        if isinstance(step.result, str):
+            name += f" → {printable(step.result[:200])}"
+        return name
+
+    def _row(self, step: Step, depth: int) -> str:
+        slack = self.findings.slack.get(step.id)
+        spare = duration(slack) if slack else "-"
+        cells = self._cells(self._name(step, depth), outcome(step), duration(step.duration), spare)
+        return cells + self._bar(step)
+
+    def _bar(self, step: Step) -> str:
+        findings = self.findings
+        extent = self._columns(
+            step.start_ns, findings.end_ns if step.end_ns is None else step.end_ns
+        )
+        is_parent = step.id in findings.children
+        marks = dict.fromkeys(extent, AROUND if is_parent else OFF_PATH)
+        for start_ns, end_ns in findings.critical.get(step.id, ()):
+            # A parent has a sliver of its own between any two children; those would fill its bar.
+            if not is_parent or (end_ns - start_ns) * self.bar_width * 2 >= self.total_ns:
+                marks.update(dict.fromkeys(self._columns(start_ns, end_ns), CRITICAL))
+        colour = "blue" if outcome(step) == "OK" else STATUS_COLOURS[outcome(step)]
+        return " " * extent.start + style("".join(marks[column] for column in extent), colour)
+
+    def _columns(self, start_ns: int, end_ns: int) -> range:
+        """At least one, and all within the axis."""
+        scale = self.bar_width / self.total_ns
+        first = min(max(round((start_ns - self.start_ns) * scale), 0), self.bar_width - 1)
+        last = min(round((end_ns - self.start_ns) * scale), self.bar_width)
+        return range(first, max(last, first + 1))
+
+    def _details(self, step: Step, indent: str) -> Iterator[str]:
+        def line(text: str, colour: str | None = None) -> str:
+            text = printable(indent + text) if self.everything else fit(indent + text, self.width)
+            return style(text.rstrip(), colour, dim=colour is None)
+
+        children = self.findings.children.get(step.id, ())
+        if step.error and not any(_same_error(child, step) for child in children):
+            yield line(error_text(step.error), "red")
+        if facts := self._facts(step):
+            yield line("  ".join(facts))
+        logs = self.findings.logs.get(step.id, [])
+        shown = logs if self.everything else logs[:MOST_LOGS]
+        for log in shown:
+            yield line("  ".join([f"· {log.text}", *pairs(log.attributes)]))
+        if len(shown) < len(logs):
+            yield line(f"· … and {len(logs) - len(shown):,} more")
+
+    def _facts(self, step: Step) -> list[str]:
+        attributes, facts = dict(step.attributes), []
+        parent = self.findings.parent(step)
+        if parent is not None and step.service and step.service != parent.service:
+            facts.append(f"in {step.service}")
+        if not self.everything:
+            if (items := map_items(step)) is not None:
+                attempts = self.findings.children.get(step.id, ())
+                failed = sum(each.failed - (each.via == "retry") for each in attempts)
+                facts.append(
+                    counted(items, "item") + (f", {failed:,} failed" if failed > 0 else "")
+                )
+            # Dotted keys are those of libraries, which write dozens on every span.
+            attributes = {key: value for key, value in attributes.items() if "." not in key}
+        return facts + pairs(attributes)
+
+
+def pairs(mapping: Mapping[str, object]) -> list[str]:
+    return [f"{key}={value}" for key, value in mapping.items()]
+
+
+def error_text(error: Mapping[str, str]) -> str:
+    return ": ".join(filter(None, (error.get("type"), error.get("message"))))
+
+
+def _same_error(one: Step, other: Step) -> bool:
+    return error_text(one.error or {}) == error_text(other.error or {})
+
+
+def _indent(depth: int) -> str:
+    return "  " * min(depth, DEEPEST_INDENT)
