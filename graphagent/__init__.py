@@ -11,6 +11,7 @@ from ._map import Map
 from ._node import Node
 from ._observers import subscribe
 from ._outline import Outline
+from ._router import Router
 from ._staged import Staged
 from ._state import State
 from ._tasks import threaded
@@ -25,6 +26,7 @@ __all__ = [
     "Node",
     "Outline",
     "RouteError",
+    "Router",
     "Staged",
     "State",
     "StepLimitError",

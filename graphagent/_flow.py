@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterable
 
 from ._checks import check_name
 from ._errors import FlowError
-from ._node import Node, registry, run_flow
+from ._node import Node, Registry, registry, run_flow
 from ._observers import Audience
-from ._parser import compile_expr, point_at
+from ._parser import parse, point_at
 from ._plain import plain_text
-from ._record import Label
+from ._plan import Plan, make_plan
+from ._record import make_label
 from ._state import State
 
 _MOST_NAMES_LISTED = 20
+_MOST_PLANS_KEPT = 32
 
 
 class Flow:
@@ -30,9 +32,10 @@ class Flow:
         name: str = "flow",
         observers: Iterable[object] = (),
     ) -> None:
-        self._label = Label("flow", check_name("name", name))
+        self._label = make_label("flow", check_name("name", name))
         self._nodes = registry if nodes is None else by_name(nodes)
         self._audience = Audience(observers)
+        self._plans: dict[str, tuple[Plan, str, int]] = {}
         self.name = name
 
     def __repr__(self) -> str:
@@ -44,26 +47,30 @@ class Flow:
         Raises:
             FlowError: The expression is malformed or names an unknown node. Nothing has run.
         """
-        compiled = compile_expr(expr)
-        known = self._nodes
+        kept = self._plans.get(expr) if isinstance(expr, str) else None
+        if kept is None or kept[2] != self._nodes.version:
+            kept = self._compile(expr)
+        plan, recorded_expr, _ = kept
+        return await run_flow(plan._run, state, self._label, recorded_expr, self._audience)
+
+    def _compile(self, expr: str) -> tuple[Plan, str, int]:
+        tree, offsets = parse(expr)
+        version = self._nodes.version
         try:
-            nodes = {name: known[name] for name in compiled.offsets}
+            plan = make_plan(tree, self._nodes)
         except KeyError as error:
             name = error.args[0]
             problem = f"Node {plain_text(name, 80)!r} not found in registry"
-            advice = _alternatives(name, known)
-            raise FlowError(point_at(expr, compiled.offsets[name], problem, advice)) from None
-        return await run_flow(
-            state,
-            self._label,
-            compiled.recorded_expr,
-            self._audience,
-            lambda flow: compiled.plan.run(nodes, flow, state, (), None),
-        )
+            advice = _alternatives(name, self._nodes)
+            raise FlowError(point_at(expr, offsets[name], problem, advice)) from None
+        if len(self._plans) >= _MOST_PLANS_KEPT:
+            self._plans = {}
+        kept = self._plans[expr] = plan, plain_text(expr), version
+        return kept
 
 
-def by_name(nodes: Iterable[object]) -> dict[str, Node]:
-    named: dict[str, Node] = {}
+def by_name(nodes: Iterable[object]) -> Registry:
+    named = Registry()
     for node in nodes:
         if not isinstance(node, Node):
             raise TypeError(f"expected a Node, not {type(node).__name__}")

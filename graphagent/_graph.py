@@ -1,12 +1,14 @@
 """Graph: a node in which each inner node chooses the next."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 from ._checks import check_count
 from ._edges import END, Edge, Path
 from ._errors import FlowError, RouteError, StepLimitError
 from ._flow import by_name
-from ._node import Node, own_step
+from ._node import Node, own_frame
 from ._plain import plain_text
 from ._record import Ids
 from ._state import State
@@ -15,16 +17,27 @@ ERROR = "error"
 
 
 class Exits:
-    """The edges that leave one node. The key None is the default edge; the target None, END."""
+    """The edges that leave one node. The action None is the default; the target None, END."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.targets: dict[str | None, Exits | None] = {}
+        self.by_result: dict[bool | str, Exits | None] = {}
+        self._actions: dict[str, str] = {}
+
+    def add(self, action: str | None, target: Exits | None) -> None:
+        if action in self.targets:
+            raise FlowError(f"Node {self.node.name!r} has two edges for {_edge_name(action)}")
+        self.targets[action] = self.by_result[action or True] = target
+        if action is not None:
+            self._actions[action] = action
+        if action == ERROR:
+            self.by_result[False] = target
 
     def judge(self, value: object) -> bool | str:
-        # An unwired string may be a model's whole answer, so only wired ones are recorded.
-        if isinstance(value, str) and value in self.targets:
-            return plain_text(value)
+        if isinstance(value, str):
+            # An unwired string may be a model's whole answer, so only wired ones are recorded.
+            return self._actions.get(value) or bool(value)
         return value is None or bool(value)
 
 
@@ -72,30 +85,21 @@ class Graph(Node):
         )
 
     async def _walk(self, state: State) -> bool:
-        graph = own_step()
+        graph = own_frame()
         here = self._exits[0]
         after: Ids = ()
         via = None
         for _ in range(self.max_steps):
             result, after, value = await here.node._run(graph, state, after, via, here.judge)
-            via = "route"
-            targets = here.targets
-            if value is None or value is True:
-                action = None
-            elif result is False and not isinstance(value, str):
-                if ERROR not in targets:
-                    return False
-                action = ERROR
-            else:
-                action = result if isinstance(result, str) else ""  # no edge has an empty name
-            if action not in targets:
-                if targets.keys() <= {ERROR}:
+            wired = result is not True or value is True or value is None
+            target = here.by_result.get(result) if wired else None
+            if target is None:
+                if (wired and result in here.by_result) or result is False:
+                    return result in here.by_result  # True at END
+                if here.targets.keys() <= {ERROR}:
                     return True
                 raise RouteError(self._no_edge(here, value))
-            target = targets[action]
-            if target is None:
-                return True
-            here = target
+            here, via = target, "route"
         raise StepLimitError(
             f"Graph {self.name!r} reached max_steps={self.max_steps}; {here.node.name!r} was next"
         )
@@ -127,10 +131,7 @@ def _wire(start: Node, edges: list[Edge]) -> list[Exits]:
     ends = [end for source, _, target in edges for end in (source, target) if end is not END]
     exits: dict[object, Exits] = {node: Exits(node) for node in by_name([start, *ends]).values()}
     for source, action, target in edges:
-        leaving = exits[source]
-        if action in leaving.targets:
-            raise FlowError(f"Node {leaving.node.name!r} has two edges for {_edge_name(action)}")
-        leaving.targets[action] = exits.get(target)
+        exits[source].add(action, exits.get(target))
 
     reached = [exits.pop(start)]
     for here in reached:

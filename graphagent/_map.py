@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from ._checks import check_count, check_name
-from ._node import Node, Part, own_step, summary
+from ._node import Node, any_value, make_part, own_frame, summary
 from ._observers import logger
 from ._state import State
 from ._tasks import together
@@ -40,11 +40,11 @@ class Map(Node):
         self.over = over
         self.into = into
         self.concurrency = concurrency
-        self._item = Part(name, "item", fn, timeout, retries, backoff)
+        self._item = make_part(f"{name}.item", fn, timeout, retries, backoff)
         super().__init__(name, self._map, raise_errors=raise_errors, register=register)
 
     async def _map(self, state: State) -> bool:
-        step = own_step()
+        frame = own_frame()
         items = self._items(state)
         state.annotate({"map.items": len(items), "map.concurrency": self.concurrency})
         values: list[object] = [None] * len(items)
@@ -54,7 +54,9 @@ class Map(Node):
         async def work() -> None:
             try:
                 for index, item in waiting:
-                    succeeded, _, value = await self._item.call(step, state, (), None, state, item)
+                    succeeded, _, value = await self._item._run(
+                        frame, state, (), None, any_value, (state, item)
+                    )
                     if succeeded:
                         values[index] = value
                         continue

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ._checks import check_async, check_count, check_name, check_seconds
 from ._edges import Wirable
 from ._observers import NOBODY, Audience, logger
-from ._plain import plain_text
-from ._record import Ids, Label, OpenStep, current, open_step
+from ._plain import plain_error, plain_text
+from ._record import Frame, Ids, Label, calling_frame, end, make_label
+from ._scope import enter, leave
 from ._state import State
 from ._tasks import OVERDUE, back_off, hides_cancellation, within
 
@@ -20,7 +21,19 @@ Outcome = tuple[bool | str, Ids, Any]
 Judge = Callable[[Any], bool | str]
 """Turns a function's value into the result to record."""
 
-registry: dict[str, Node] = {}
+
+class Registry(dict[str, "Node"]):
+    """Nodes by name. ``version`` rises when one is replaced, which outdates plans."""
+
+    version = 0
+
+    def add(self, node: Node) -> None:
+        replaces = node.name in self
+        self[node.name] = node
+        self.version += replaces
+
+
+registry = Registry()
 
 
 class Node(Wirable):
@@ -49,7 +62,7 @@ class Node(Wirable):
         backoff: float = 0.0,
         register: bool = True,
     ) -> None:
-        self._label = Label("node", check_name("name", name))
+        self._label = make_label("node", check_name("name", name))
         check_async("fn", fn)
         if timeout is not None:
             check_seconds("timeout", timeout, zero_allowed=False)
@@ -63,54 +76,59 @@ class Node(Wirable):
         self.retry_on_false = retry_on_false
         self.backoff = backoff
         if register:
-            registry[name] = self
+            registry.add(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
     async def execute(self, state: State) -> bool:
         """Run a flow of this one node."""
-        name = self._label.name
-        return await run_flow(
-            state, Label("flow", name), name, NOBODY, lambda flow: self._run(flow, state, (), None)
-        )
+        name = self._label[1]
+        return await run_flow(self._run, state, make_label("flow", name), name, NOBODY)
 
     async def _run(
         self,
-        parent: OpenStep,
+        parent: Frame,
         state: State,
         after: Ids,
         via: str | None,
         judge: Judge = bool,
         arguments: tuple[object, ...] | None = None,
     ) -> Outcome:
-        """Make attempts until one is final, each a step under ``parent``."""
+        """Make attempts until one is final, each a step under ``parent``.
+
+        ``arguments`` stand in for the State. A composite that gives them decides what the last
+        failure means, so it is neither raised nor logged here.
+        """
         attempt = 1
         while True:
-            step = OpenStep(
-                parent.run, parent, parent.audience, state, self._label, after, via, attempt, None
-            )
-            after = (step.id,)
+            if parent.guarded:
+                step = parent.start_guarded(self._label, after, via, attempt)
+            else:
+                step = parent.start(self._label, after, via, attempt)
+            after = (step[1],)
             status = "ERR"
             try:
                 work = self.fn(state) if arguments is None else self.fn(*arguments)
-                value = await (work if self.timeout is None else within(self.timeout, work))
-                if value is OVERDUE:
+                if self.timeout is None:
+                    value = await work
+                elif (value := await within(self.timeout, work)) is OVERDUE:
                     status = "TIMEOUT"
                     raise TimeoutError(f"Node {self.name!r} timed out after {self.timeout} s")
-                result = judge(value)
+                result = value if value is True else judge(value)
             except Exception as error:
-                step.close(status, False, error)
+                end(step, status, False, plain_error(error))
                 if hides_cancellation(error):
                     raise CancelledError from error
                 if attempt > self.retries:
-                    self._give_up(error, attempt)
+                    if arguments is None:
+                        self._give_up(error, attempt)
                     return False, after, error
             except BaseException:
-                step.close("CANCELLED", False)
+                end(step, "CANCELLED", False)
                 raise
             else:
-                step.close("OK", result)
+                end(step, "OK", result)
                 if result or not self.retry_on_false or attempt > self.retries:
                     return result, after, value
             await back_off(self.backoff, attempt)
@@ -123,38 +141,27 @@ class Node(Wirable):
         logger.warning("Node %r failed on attempt %d: %s", self.name, attempts, summary(error))
 
 
-class Part(Node):
-    """Work inside a composite node, which fails only by raising or timing out."""
-
-    def __init__(
-        self,
-        owner: str,
-        role: str,
-        fn: Callable[..., Awaitable[object]],
-        timeout: float | None = None,
-        retries: int = 0,
-        backoff: float = 0.0,
-    ) -> None:
-        super().__init__(f"{owner}.{role}", fn, timeout, retries, backoff=backoff, register=False)
-
-    def call(
-        self, parent: OpenStep, state: State, after: Ids, via: str | None, *arguments: object
-    ) -> Coroutine[Any, Any, Outcome]:
-        return self._run(parent, state, after, via, _any_value, arguments)
-
-    def _give_up(self, error: Exception, attempts: int) -> None:
-        """The composite finds the error in the outcome, and decides."""
+def make_part(
+    name: str,
+    fn: Callable[..., Awaitable[object]],
+    timeout: float | None = None,
+    retries: int = 0,
+    backoff: float = 0.0,
+) -> Node:
+    """A node for the work inside a composite, whose function takes other arguments."""
+    return Node(name, fn, timeout, retries, backoff=backoff, register=False)
 
 
-def _any_value(value: object) -> bool:
+def any_value(value: object) -> bool:
+    """The judge of work that fails only by raising or timing out."""
     return True
 
 
-def own_step() -> OpenStep:
-    """The attempt that a composite node's function is running as."""
-    step = current.get()
-    assert step is not None, "a composite node's function runs only inside its attempt"
-    return step
+def own_frame() -> Frame:
+    """The inside of the attempt that a composite node's function is running as."""
+    frame = calling_frame()
+    assert frame is not None, "a composite node's function runs only inside its attempt"
+    return frame
 
 
 def summary(error: BaseException) -> str:
@@ -163,25 +170,20 @@ def summary(error: BaseException) -> str:
 
 
 async def run_flow(
+    body: Callable[[Frame, State, Ids, None], Awaitable[Outcome]],
     state: State,
     label: Label,
     expr: str,
     audience: Audience,
-    body: Callable[[OpenStep], Awaitable[Outcome]],
 ) -> bool:
     """Record ``body`` as a flow: the root of a run, or a child of the step that called it."""
     if not isinstance(state, State):
         raise TypeError(f"state must be a State, not {type(state).__name__}")
-    extra = state._opening_details()
-    extra["expr"] = expr
-    step = open_step(state._trace, state, label, extra, audience)
+    scope = enter(state._trace, state, label, {"expr": expr}, audience)
     try:
-        result = bool((await body(step))[0])
-    except Exception as error:
-        step.close("ERR", False, error)
+        result = bool((await body(scope[1], state, (), None))[0])
+    except BaseException as error:
+        leave(scope, False, error)
         raise
-    except BaseException:
-        step.close("CANCELLED", False)
-        raise
-    step.close("OK", result)
+    leave(scope, result)
     return result

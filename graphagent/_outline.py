@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from ._errors import FlowError
 from ._graph import Graph
-from ._parser import compile_expr
+from ._parser import LINKS, Tree, parse
 from ._plain import plain_text
-from ._plan import Chain, Parallel, Plan
 
 MAX_EDGES = 100_000
 
@@ -31,7 +30,7 @@ class Outline:
         if isinstance(source, Graph):
             self._add_graph(source)
         else:
-            self._add_plan(compile_expr(source).plan)
+            self._add_tree(parse(source)[0])
 
     def _add_graph(self, graph: Graph) -> None:
         positions = {exits: position for position, exits in enumerate(graph._exits)}
@@ -45,44 +44,34 @@ class Outline:
         if any(target == end for _, target, _ in self.edges):
             self.nodes.append(None)
 
-    def _add_plan(self, plan: Plan) -> tuple[list[int], Ends]:
+    def _add_tree(self, tree: Tree) -> tuple[list[int], Ends]:
         """Returns the vertices that run first, and those that may run last."""
-        if isinstance(plan, str):
+        if isinstance(tree, str):
             vertex = len(self.nodes)
-            self.nodes.append(plain_text(plan))
+            self.nodes.append(plain_text(tree))
             return [vertex], {True: [vertex], False: [vertex]}
-        if isinstance(plan, Parallel):
-            firsts: list[int] = []
-            ends: Ends = {True: [], False: []}
-            for branch in plan.branches:
-                starts, branch_ends = self._add_plan(branch)
+        firsts, ends = self._add_tree(tree.operands[0])
+        if tree.kind == "parallel":
+            ends[False] = _either(ends)  # when one branch gives False, the others may give either
+        for operator, operand in zip(tree.operators, tree.operands[1:], strict=True):
+            starts, new_ends = self._add_tree(operand)
+            via, condition = LINKS.get(operator, ("next", None))
+            if tree.kind == "parallel":
                 firsts += starts
-                ends[True] += branch_ends[True]
-                ends[False] += _either(branch_ends)
-            return firsts, ends
-        if isinstance(plan, Chain):
-            firsts, ends = self._add_plan(plan.links[0][1])
-            for via, link in plan.links[1:]:
-                starts, link_ends = self._add_plan(link)
-                if via == "next":
-                    self._join(_either(ends), starts, via)
-                    ends = link_ends
-                else:
-                    needed = via == "success"
-                    self._join(ends[needed], starts, via)
-                    ends[needed] = link_ends[needed]
-                    ends[not needed] += link_ends[not needed]
-            return firsts, ends
-        firsts, ends = self._add_plan(plan.stages[0][1])
-        for rounds, stage in plan.stages[1:]:
-            before = _either(ends)
-            starts, ends = self._add_plan(stage)
-            self._join(before, starts, "next")
-            if rounds > 1:
+                ends[True] += new_ends[True]
+                ends[False] += _either(new_ends)
+            elif condition is None:
+                self._join(_either(ends), starts, via)
+                ends = new_ends
+            else:
+                self._join(ends[condition], starts, via)
+                ends[condition] = new_ends[condition]
+                ends[not condition] += new_ends[not condition]
+            if tree.kind == "loop" and int(operator) > 1:
                 self._join(ends[False], firsts, "loop")
         return firsts, ends
 
-    def _join(self, sources: list[int], targets: list[int], via: str | None) -> None:
+    def _join(self, sources: list[int], targets: list[int], via: str) -> None:
         if len(self.edges) + len(sources) * len(targets) > MAX_EDGES:
             raise FlowError(f"Expression has more edges than the {MAX_EDGES:,} of an outline")
         self.edges += [(source, target, via) for source in sources for target in targets]

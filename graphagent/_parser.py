@@ -1,4 +1,4 @@
-"""Compiles an expression to a plan, and checks all of it."""
+"""Parses an expression, and checks all of it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import lru_cache
 from ._cycles import Certainty
 from ._errors import CycleError, FlowError
 from ._plain import plain_text
-from ._plan import Chain, Loop, Parallel, Plan
 
 MAX_BYTES = 2**20
 MAX_NESTING = 100
@@ -16,25 +15,35 @@ _LONGEST_CACHED = 4096
 
 _TOKEN = r"(?P<name>[^\s()<>?|&]+)|>>|[?|&()]|<\s*(?P<rounds>[+-]?[0-9]+)\s*>|(?P<stray>[<>])"
 _RANK = {">": 1, "?": 2, "|": 2, "&": 3, "<": 4}  # by an operator's first character
-_LINKS = {">": ("next", None), "?": ("success", True), "|": ("failure", False)}
+
+LINKS = {">>": ("next", None), "?": ("success", True), "|": ("failure", False)}
+"""For each operator of a chain: the via of what it starts, and the result that it needs."""
 
 
-class Compiled:
-    """A checked expression: its plan, and the offset at which each name first stands."""
+class Row:
+    """Operands with an operator between each two: flat, so that length needs no recursion.
 
-    def __init__(self, expr: str, plan: Plan, offsets: dict[str, int]) -> None:
-        self.recorded_expr = plain_text(expr)
-        self.plan = Chain(plan) if isinstance(plan, str) else plan
-        self.offsets = offsets
+    ``kind`` is "chain", "parallel" or "loop". A loop's operators are its counts.
+    """
+
+    def __init__(self, kind: str, first: Tree) -> None:
+        self.kind = kind
+        self.operands = [first]
+        self.operators: list[str] = []
 
 
-def compile_expr(expr: str) -> Compiled:
+Tree = str | Row
+Parsed = tuple[Tree, dict[str, int]]
+"""A checked expression, and the offset at which each name first stands."""
+
+
+def parse(expr: str) -> Parsed:
     if not isinstance(expr, str):
         raise TypeError(f"expr must be str, not {type(expr).__name__}")
-    return _compile_short(expr) if len(expr) <= _LONGEST_CACHED else _compile_long(expr)
+    return _parse_short(expr) if len(expr) <= _LONGEST_CACHED else _parse_long(expr)
 
 
-def _compile(expr: str) -> Compiled:
+def _parse(expr: str) -> Parsed:
     if len(expr) > MAX_BYTES or len(expr.encode(errors="replace")) > MAX_BYTES:
         raise FlowError("Expression is longer than the limit of 1 MB")
     if not expr.strip():
@@ -43,8 +52,8 @@ def _compile(expr: str) -> Compiled:
 
 
 # Two caches, so that memory stays small even when every expression is a huge one.
-_compile_short = lru_cache(maxsize=512)(_compile)
-_compile_long = lru_cache(maxsize=4)(_compile)
+_parse_short = lru_cache(maxsize=256)(_parse)
+_parse_long = lru_cache(maxsize=4)(_parse)
 
 
 def point_at(expr: str, offset: int, problem: str, advice: str = "") -> str:
@@ -60,11 +69,11 @@ class _Parser:
 
     def __init__(self, expr: str) -> None:
         self.expr = expr
-        self.pieces: list[tuple[Plan, Certainty]] = []
+        self.pieces: list[tuple[Tree, Certainty]] = []
         self.operators: list[re.Match[str]] = []
         self.open_offsets: list[int] = []
 
-    def parse(self) -> Compiled:
+    def parse(self) -> Parsed:
         wants_operand = True
         for token in re.finditer(_TOKEN, self.expr):
             if token["stray"]:
@@ -79,8 +88,8 @@ class _Parser:
             last = self.operators[-1]
             raise self._error(last.start(), f"Expected a node name after {last[0]!r}")
         self._reduce(1)
-        plan, certainty = self.pieces[0]
-        return Compiled(self.expr, plan, certainty.offsets)
+        tree, certainty = self.pieces[0]
+        return tree, certainty.offsets
 
     def _operand(self, token: re.Match[str]) -> bool:
         """Returns whether an operand is still wanted."""
@@ -122,19 +131,18 @@ class _Parser:
             right, later = self.pieces.pop()
             left, known = self.pieces.pop()
             if operator[0] == "&":
+                kind = "parallel"
                 known.beside(later)
-                left = left if isinstance(left, Parallel) else Parallel(left)
-                left.branches.append(right)
             elif operator["rounds"]:
+                kind = "loop"
                 self._follow(known, later, None)
-                left = left if isinstance(left, Loop) else Loop(left)
-                left.stages.append((int(operator["rounds"]), right))
             else:
-                reason, condition = _LINKS[operator[0][0]]
-                self._follow(known, later, condition)
-                left = left if isinstance(left, Chain) else Chain(left)
-                left.links.append((reason, right))
-            self.pieces.append((left, known))
+                kind = "chain"
+                self._follow(known, later, LINKS[operator[0]][1])
+            row = left if isinstance(left, Row) and left.kind == kind else Row(kind, left)
+            row.operands.append(right)
+            row.operators.append(operator["rounds"] or operator[0])
+            self.pieces.append((row, known))
 
     def _follow(self, known: Certainty, later: Certainty, condition: bool | None) -> None:
         if name := known.repeated(later, condition):

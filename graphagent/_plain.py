@@ -10,6 +10,7 @@ from typing import Any
 
 MAX_VALUE_BYTES = 4096
 MAX_STACK_CHARACTERS = 8192
+MAX_STACK_FRAMES = 40
 MAX_KEY_BYTES = 256
 MAX_ATTRIBUTES = 128
 MAX_DEPTH = 8
@@ -46,7 +47,8 @@ def add_attributes(attributes: dict[str, Any], source: object) -> dict[str, Any]
     for key, value in pairs:
         name = plain_text(key, MAX_KEY_BYTES)
         if name in attributes or len(attributes) < MAX_ATTRIBUTES:
-            attributes[name] = _Copier().copy(value, ())
+            is_small_int = type(value) is int and value in _INT64  # most are, such as tokens
+            attributes[name] = value if is_small_int else _Copier().copy(value, ())
         else:
             dropped += 1
     if dropped > 0:
@@ -61,7 +63,7 @@ def add_attributes(attributes: dict[str, Any], source: object) -> dict[str, Any]
 def plain_error(error: BaseException) -> dict[str, str]:
     """The type, message and stack of an exception, with no reference to it."""
     try:
-        frames = traceback.format_exception(error)
+        frames = traceback.format_exception(error, limit=-MAX_STACK_FRAMES)
     except Exception:
         frames = []
     # Each part is cut alone, so that a huge message leaves room for the innermost frames.
@@ -87,10 +89,10 @@ class _Copier:
                 return self._text(value)
             if value is None or value is True or value is False:
                 return self._scalar(value)
-            if isinstance(value, Integral):
+            if isinstance(value, int | Integral):
                 whole = int(value)
                 return self._scalar(whole) if whole in _INT64 else self._text(_long(whole))
-            if isinstance(value, Real):
+            if isinstance(value, float | Real):
                 real = float(value)
                 return self._scalar(real) if math.isfinite(real) else self._text(repr(real))
             if isinstance(value, Mapping | list | tuple | Set | deque):

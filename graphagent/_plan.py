@@ -1,55 +1,51 @@
-"""A compiled expression, and how each of its forms runs.
-
-A row of operators of one rank is one flat form, so that length needs no recursion.
-"""
+"""An expression with its nodes looked up, ready to run. Each form runs as a Node does."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
 from ._node import Node, Outcome
-from ._record import Ids, OpenStep
+from ._parser import LINKS, Tree
+from ._record import Frame, Ids
 from ._state import State
 from ._tasks import together
 
-Nodes = Mapping[str, Node]
+
+def make_plan(tree: Tree, nodes: Mapping[str, Node]) -> Plan:
+    """Raises KeyError for the first name that ``nodes`` lacks."""
+    if isinstance(tree, str):
+        return nodes[tree]
+    plans = [make_plan(operand, nodes) for operand in tree.operands]
+    if tree.kind == "parallel":
+        return Parallel(plans)
+    return Loop(plans, tree.operators) if tree.kind == "loop" else Chain(plans, tree.operators)
 
 
 class Chain:
-    """``a >> b``, ``a ? b`` and ``a | b``: each link is a plan and the reason to start it."""
+    """``a >> b``, ``a ? b`` and ``a | b``."""
 
-    def __init__(self, first: Plan) -> None:
-        self.links: list[tuple[str | None, Plan]] = [(None, first)]
+    def __init__(self, plans: list[Plan], operators: list[str]) -> None:
+        self.first = plans[0]
+        self.links = [
+            (plan, *LINKS[operator]) for plan, operator in zip(plans[1:], operators, strict=True)
+        ]
 
-    async def run(
-        self, nodes: Nodes, flow: OpenStep, state: State, after: Ids, via: str | None
-    ) -> Outcome:
-        result: bool | str = True
-        for reason, plan in self.links:
-            if reason == ("failure" if result else "success"):
-                continue
-            if isinstance(plan, str):
-                result, after, _ = await nodes[plan]._run(flow, state, after, reason or via)
-            else:
-                result, after, _ = await plan.run(nodes, flow, state, after, reason or via)
+    async def _run(self, flow: Frame, state: State, after: Ids, via: str | None) -> Outcome:
+        result, after, _ = await self.first._run(flow, state, after, via)
+        for plan, via, condition in self.links:
+            if condition is None or condition is result:
+                result, after, _ = await plan._run(flow, state, after, via)
         return result, after, None
 
 
 class Parallel:
     """``a & b``."""
 
-    def __init__(self, first: Plan) -> None:
-        self.branches = [first]
+    def __init__(self, plans: list[Plan]) -> None:
+        self.branches = plans
 
-    async def run(
-        self, nodes: Nodes, flow: OpenStep, state: State, after: Ids, via: str | None
-    ) -> Outcome:
-        outcomes = await together(
-            nodes[plan]._run(flow, state, after, via)
-            if isinstance(plan, str)
-            else plan.run(nodes, flow, state, after, via)
-            for plan in self.branches
-        )
+    async def _run(self, flow: Frame, state: State, after: Ids, via: str | None) -> Outcome:
+        outcomes = await together([plan._run(flow, state, after, via) for plan in self.branches])
         results, ends, _ = zip(*outcomes, strict=True)
         return all(results), tuple(sorted([end for ids in ends for end in ids])), None
 
@@ -57,30 +53,24 @@ class Parallel:
 class Loop:
     """``a <N> b <M> c``: a stage that gives False goes back to the first, while it has rounds."""
 
-    def __init__(self, first: Plan) -> None:
-        self.stages: list[tuple[int, Plan]] = [(1, first)]
+    def __init__(self, plans: list[Plan], counts: list[str]) -> None:
+        self.stages = plans
+        self.most_rounds = [1, *map(int, counts)]
 
-    async def run(
-        self, nodes: Nodes, flow: OpenStep, state: State, after: Ids, via: str | None
-    ) -> Outcome:
-        stages = self.stages
+    async def _run(self, flow: Frame, state: State, after: Ids, via: str | None) -> Outcome:
+        stages, most_rounds = self.stages, self.most_rounds
         rounds = [1] * len(stages)
         position = 0
-        result: bool | str = True
-        while position < len(stages):
-            most_rounds, plan = stages[position]
-            if isinstance(plan, str):
-                result, after, _ = await nodes[plan]._run(flow, state, after, via)
-            else:
-                result, after, _ = await plan.run(nodes, flow, state, after, via)
-            if result or rounds[position] == most_rounds:
+        while True:
+            result, after, _ = await stages[position]._run(flow, state, after, via)
+            if result or rounds[position] == most_rounds[position]:
                 rounds[position] = 1
                 position, via = position + 1, "next"
+                if position == len(stages):
+                    return result, after, None
             else:
                 rounds[position] += 1
                 position, via = 0, "loop"
-        return result, after, None
 
 
-Plan = str | Chain | Parallel | Loop
-"""A node's name, or a form."""
+Plan = Node | Chain | Parallel | Loop

@@ -1,16 +1,20 @@
-"""The record: the one place where steps get their ids and times, and become entries."""
+"""The record: the one place where steps get their ids and times, and become entries.
+
+Every node pays for `Frame.start` and `end`, so they are flat, and a running step is a bare
+tuple. It gets a `Frame` only once something happens inside it.
+"""
 
 from __future__ import annotations
 
 import os
 from collections import deque
 from contextvars import ContextVar
+from itertools import count
 from threading import RLock
 from time import perf_counter_ns, time_ns
 from typing import TYPE_CHECKING, Any
 
-from ._observers import NOBODY, Audience, notify, subscriptions
-from ._plain import plain_error
+from ._observers import Audience, notify, subscriptions
 
 if TYPE_CHECKING:
     from ._keys import KeyUse
@@ -18,19 +22,17 @@ if TYPE_CHECKING:
 Metadata = dict[str, Any]
 Entry = tuple[float, str, Metadata]
 Ids = tuple[int, ...]
+Label = tuple[str, str, str]
+"""A step's kind, its name, and its event if all goes well."""
+Step = tuple["Frame", int, Label, int, Ids, str | None, int]
+"""The frame that a step runs in, and its id, label, start_ns, after, via and attempt."""
 
-current: ContextVar[OpenStep | None] = ContextVar("graphagent.step", default=None)
+# A node stays current after its end, until the next one starts or its flow is left.
+current: ContextVar[Step | Frame | None] = ContextVar("graphagent.step", default=None)
 
 
-class Label:
-    """What all steps of one name share, so that no step builds a string."""
-
-    __slots__ = ("kind", "name", "ok_event")
-
-    def __init__(self, kind: str, name: str) -> None:
-        self.kind = kind
-        self.name = name
-        self.ok_event = f"{name}:OK"
+def make_label(kind: str, name: str) -> Label:
+    return kind, name, f"{name}:OK"
 
 
 class Trace:
@@ -41,8 +43,9 @@ class Trace:
         "dropped",
         "entries",
         "id",
+        "limit",
         "lock",
-        "roots",
+        "runs",
         "tags",
         "traceparent",
         "track_keys",
@@ -55,252 +58,161 @@ class Trace:
         self.tags = tags
         self.traceparent = traceparent
         self.track_keys = track_keys
+        self.limit = limit
         self.entries: deque[Entry] = deque(maxlen=limit)
         self.dropped = 0
         self.child_states = 0
-        self.roots: dict[OpenStep, None] = {}
+        self.runs: dict[Run, Frame] = {}  # the open ones, each with the frame around its root
         # Held while observers are told, so that they hear of a root's end last, from any thread.
         # Re-entrant, since an observer or a finalizer may record.
         self.lock = RLock()
 
-    def innermost(self) -> OpenStep | None:
-        """The step of this trace in which the caller runs. It may have ended."""
-        step = _calling_step()
-        while step is not None and step.run.trace is not self:
-            step = step.run.caller
-        return step
-
-    def append(self, state: object, entry: Entry, audience: Audience) -> None:
-        """The caller holds the lock."""
-        entries = self.entries
-        if len(entries) == entries.maxlen:
-            self.dropped += 1
-        entries.append(entry)
-        if audience.on_entry:
-            notify(audience.on_entry, state, entry)
+    def innermost(self) -> Frame | None:
+        """The frame of the step of this trace that the caller runs in. It may have ended."""
+        frame = calling_frame()
+        while frame is not None and frame.run.trace is not self:
+            frame = frame.run.caller
+        return frame
 
     def log(self, state: object, text: str, metadata: Metadata) -> None:
-        step = self.innermost()
+        frame = self.innermost()
         with self.lock:
-            if step is None or step.run.ended:
+            if frame is None or frame.run not in self.runs:
                 metadata.update(kind="log", run=None, parent=None)
-                self.append(state, (time_ns() / 1e9, text, metadata), subscriptions.audience)
+                now_ns, audience = time_ns(), subscriptions.audience
             else:
-                metadata.update(kind="log", run=step.run.id, parent=step.id)
-                now = (perf_counter_ns() + step.run.epoch_ns) / 1e9
-                self.append(state, (now, text, metadata), step.audience)
+                metadata.update(kind="log", run=frame.run.id, parent=frame.id)
+                now_ns, audience = perf_counter_ns() + frame.run.epoch_ns, frame.audience
+            entry = (now_ns / 1e9, text, metadata)
+            if len(self.entries) == self.limit:
+                self.dropped += 1
+            self.entries.append(entry)
+            notify(audience.on_entry, state, entry)
 
     def snapshot(self) -> tuple[list[Entry], list[Metadata]]:
         with self.lock:
-            steps = list(self.roots)
-            for step in steps:
-                steps.extend(step.children)
-            return list(self.entries), [step.known() for step in steps]
+            frames = list(self.runs.values())
+            for frame in frames:
+                frames.extend(frame.inner.values())
+            # Copied, since an unguarded node may start meanwhile.
+            steps = [step for frame in frames for step in frame.open.copy().values()]
+            return list(self.entries), [known(step) for step in steps]
 
 
 class Run:
     """The identity and the clock of one run."""
 
-    __slots__ = ("caller", "ended", "epoch_ns", "first_id", "id", "next_id", "trace")
+    __slots__ = ("caller", "epoch_ns", "id", "ids", "step_count", "trace")
 
-    def __init__(self, trace: Trace, caller: OpenStep | None, first_id: int) -> None:
+    def __init__(self, trace: Trace, caller: Frame | None) -> None:
         self.trace = trace
         self.caller = caller
         self.id = os.urandom(8).hex()  # `random` would repeat ids in a program that seeds it
+        self.ids = count()
         self.epoch_ns = time_ns() - perf_counter_ns()
-        self.first_id = self.next_id = first_id
-        self.ended = False
+        self.step_count = 0
 
 
-class OpenStep:
-    """A step from its start, which is this object's creation, until `close`.
+class Frame:
+    """The inside of a step: its open children, and what it has gathered for its entry.
 
-    It is the current step meanwhile. Every node pays for these two methods, so they are flat.
+    Attributes:
+        step: None for the frame around a root.
+        guarded: Whether children must start under the lock, because observers are to be told,
+            or because another task or thread may end this step at any moment.
+        abandoned: Whether the step was left from another task, and so lingers as current.
+        last_opened: The id of the latest child that users' code opened.
+        sequel: Where children go that start after the step's end, and the first id there.
     """
 
     __slots__ = (
         "abandoned",
-        "after",
-        "attempt",
         "audience",
-        "children",
         "ended",
         "extra",
+        "guarded",
         "id",
+        "inner",
         "keys",
-        "label",
-        "parent",
+        "last_opened",
+        "open",
         "run",
         "sequel",
-        "start_ns",
         "state",
-        "token",
-        "via",
+        "step",
     )
 
     def __init__(
-        self,
-        run: Run,
-        parent: OpenStep | None,
-        audience: Audience,
-        state: object,
-        label: Label,
-        after: Ids,
-        via: str | None,
-        attempt: int,
-        extra: Metadata | None,
+        self, run: Run, step: Step | None, audience: Audience, state: object, guarded: bool
     ) -> None:
+        self.run = run
+        self.step = step
+        self.id = None if step is None else step[1]
         self.audience = audience
         self.state = state
-        self.label = label
-        self.attempt = attempt
-        self.extra = extra
-        self.children: dict[OpenStep, None] = {}
+        self.guarded = guarded
+        self.open: dict[int, Step] = {}
+        self.inner: dict[int, Frame] = {}
+        self.extra: Metadata = {}
         self.keys: KeyUse | None = None
-        self.sequel: OpenStep | None = None
+        self.sequel: tuple[Step, Frame, int] | None = None
+        self.last_opened = 0
         self.ended = self.abandoned = False
-        with run.trace.lock:
-            if parent is None:
-                self.id = 0
-                run.trace.roots[self] = None
-            else:
-                if parent.ended:
-                    parent = parent.resume()
-                    run = parent.run
-                    after = tuple(cause for cause in after if cause >= run.first_id)
-                    via = via if after else None
-                self.id = run.next_id
-                run.next_id += 1
-                parent.children[self] = None
-            self.run: Run = run
-            self.parent: OpenStep | None = parent
-            self.after = after
-            self.via = via
-            self.start_ns: int = perf_counter_ns() + run.epoch_ns
-            self.token = current.set(self)
-            if audience.on_start:
-                notify(audience.on_start, state, self.known())
 
-    def close(self, status: str, result: bool | str, error: BaseException | None = None) -> None:
-        """End the step, unless its parent's end did, and make the outer step current again."""
-        details = None if error is None else plain_error(error)
-        with self.run.trace.lock:
-            was_open = not self.ended
-            if was_open:
-                self._record(status, result, details)
-            elif self.sequel is not None:
-                self.sequel._record(status, result, details)
-        if was_open or self.sequel is not None or current.get() is self:
-            try:
-                current.reset(self.token)
-            except ValueError:
-                # A generator was finalized elsewhere; its consumer still has this as current.
-                self.abandoned = True
-        # The token leads to every step that was current before; a stray task must not pin them.
-        del self.token
+    def start(self, label: Label, after: Ids, via: str | None, attempt: int) -> Step:
+        """Start a child, which becomes the current step. Tells nobody, and takes no lock."""
+        run = self.run
+        step_id = next(run.ids)
+        step = (self, step_id, label, perf_counter_ns() + run.epoch_ns, after, via, attempt)
+        self.open[step_id] = step
+        current.set(step)
+        return step
 
-    def _record(self, status: str, result: bool | str, error: Metadata | None) -> None:
-        while self.children:
-            next(reversed(self.children))._record("CANCELLED", False, None)
-        run, parent, label = self.run, self.parent, self.label
-        end_ns = perf_counter_ns() + run.epoch_ns
-        metadata: Metadata = {
-            "kind": label.kind,
-            "node": label.name,
-            "status": status,
-            "duration": (end_ns - self.start_ns) / 1e9,
-            "result": result,
-            "start_ns": self.start_ns,
-            "run": run.id,
-            "id": self.id,
-            "parent": None if parent is None else parent.id,
-            "after": self.after,
-            "via": self.via,
-            "attempt": self.attempt,
-        }
-        if self.extra is not None:
-            metadata.update(self.extra)
-        if self.keys is not None:
-            metadata.update(self.keys.names())
-        if error is not None:
-            metadata["error"] = error
-        self.ended = True
-        if parent is None:
-            metadata["step_count"] = run.next_id - run.first_id + 1
-            run.ended, run.caller = True, None
-            del run.trace.roots[self]
-        else:
-            del parent.children[self]
-        event = label.ok_event if status == "OK" else f"{label.name}:{status}"
-        run.trace.append(self.state, (end_ns / 1e9, event, metadata), self.audience)
+    def start_guarded(self, label: Label, after: Ids, via: str | None, attempt: int) -> Step:
+        lock = self.run.trace.lock
+        lock.acquire()  # a third of the cost of `with`
+        try:
+            if self.ended:
+                return self._start_in_sequel(label, after, via, attempt)
+            step = self.start(label, after, via, attempt)
+            if self.audience.on_start:
+                notify(self.audience.on_start, self.state, known(step))
+            return step
+        finally:
+            lock.release()
 
-    def known(self) -> Metadata:
-        """The metadata so far, as a copy that later events leave alone."""
-        metadata: Metadata = {
-            "kind": self.label.kind,
-            "node": self.label.name,
-            "start_ns": self.start_ns,
-            "run": self.run.id,
-            "id": self.id,
-            "parent": None if self.parent is None else self.parent.id,
-            "after": self.after,
-            "via": self.via,
-            "attempt": self.attempt,
-        }
-        if self.extra is not None:
-            metadata.update(self.extra)
-        return metadata
+    def _start_in_sequel(self, label: Label, after: Ids, via: str | None, attempt: int) -> Step:
+        """A flow that outlived its caller was closed with it. The rest is a run of its own."""
+        if self.sequel is None:
+            assert self.step is not None
+            flow = make_label("flow", self.step[2][1])
+            root, frame = start_run(self.run.trace, self, self.audience, self.state, flow, {})
+            # Its ids go on from the old run's, which tells the causes that stayed behind there.
+            first_id = next(self.run.ids)
+            frame.run.ids = count(first_id)
+            self.sequel = root, frame, first_id
+        _, frame, first_id = self.sequel
+        after = tuple(cause for cause in after if cause >= first_id)
+        return frame.start_guarded(label, after, via if after else None, attempt)
+
+    @property
+    def outer(self) -> Frame | None:
+        """The frame of this step's parent."""
+        return self.step[0] if self.step is not None and self.id != 0 else None
 
     def address(self) -> Metadata:
         return {"trace_id": self.run.trace.id, "run": self.run.id, "id": self.id}
 
-    def resume(self) -> OpenStep:
-        """The root for the rest of a flow that outlived its caller and was closed with it.
 
-        Its ids go on from the old run's, which tells the causes that stayed behind there.
-        """
-        if self.sequel is None:
-            run = Run(self.run.trace, None, self.run.next_id)
-            label = Label("flow", self.label.name)
-            self.sequel = _open_root(run, self, self.audience, self.state, label, {})
-        return self.sequel
-
-
-def open_step(
+def start_run(
     trace: Trace,
-    state: object,
-    label: Label,
-    extra: Metadata,
-    audience: Audience = NOBODY,
-    after: Ids = (),
-    via: str | None = None,
-    attempt: int = 1,
-) -> OpenStep:
-    """Open a step for users' code: under the current step of ``trace``, or as a new run."""
-    with trace.lock:
-        parent = trace.innermost()
-        if parent is None or parent.ended:
-            caller = _calling_step()
-            run = Run(trace, caller, 1)
-            return _open_root(run, caller, subscriptions.audience | audience, state, label, extra)
-        running = {sibling.id for sibling in parent.children} if after else set()
-        causes = tuple(i for i in after if parent.id < i < parent.run.next_id and i not in running)
-        if len(causes) < len(after):
-            extra["attributes"] = {"dropped_after": len(after) - len(causes)}
-        via = (via or "next") if causes else None
-        audience = parent.audience | audience
-        return OpenStep(parent.run, parent, audience, state, label, causes, via, attempt, extra)
-
-
-def _open_root(
-    run: Run,
-    caller: OpenStep | None,
+    caller: Frame | None,
     audience: Audience,
     state: object,
     label: Label,
     extra: Metadata,
-) -> OpenStep:
-    trace = run.trace
+) -> tuple[Step, Frame]:
+    """Start a root. The lock must be held."""
     extra["trace_id"] = trace.id
     if trace.tags:
         extra["tags"] = dict(trace.tags)
@@ -308,11 +220,120 @@ def _open_root(
         extra["traceparent"] = trace.traceparent
     if caller is not None:
         extra["caller"] = caller.address()
-    return OpenStep(run, None, audience, state, label, (), None, 1, extra)
+    run = Run(trace, caller)
+    outside = trace.runs[run] = Frame(run, None, audience, state, False)
+    root = outside.start(label, (), None, 1)
+    return root, announce(root, audience, state, extra, guarded=bool(audience.observers))
 
 
-def _calling_step() -> OpenStep | None:
+def announce(
+    step: Step, audience: Audience, state: object, extra: Metadata, *, guarded: bool
+) -> Frame:
+    """Give a step that just started its frame, and tell its observers. The lock must be held."""
+    outer = step[0]
+    frame = outer.inner[step[1]] = Frame(outer.run, step, audience, state, guarded)
+    frame.extra = extra
+    if audience.on_start:
+        notify(audience.on_start, state, known(step))
+    return frame
+
+
+def end(step: Step, status: str, result: bool | str, error: Metadata | None = None) -> None:
+    """End a step, after any child that is still open, and add its entry."""
+    outer, step_id, (kind, name, ok_event), start_ns, after, via, attempt = step
+    run = outer.run
+    trace = run.trace
+    trace.lock.acquire()
+    try:
+        frame = outer.inner.pop(step_id, None) if outer.inner else None
+        if outer.open.pop(step_id, None) is None:  # its parent ended first, and closed it
+            if frame is not None and frame.sequel is not None:
+                end(frame.sequel[0], status, result, error)
+            return
+        if frame is not None:
+            _cancel_children(frame)
+        end_ns = perf_counter_ns() + run.epoch_ns
+        run.step_count += 1
+        metadata: Metadata = {
+            "kind": kind,
+            "node": name,
+            "status": status,
+            "duration": (end_ns - start_ns) / 1e9,
+            "result": result,
+            "start_ns": start_ns,
+            "run": run.id,
+            "id": step_id,
+            "parent": outer.id,
+            "after": after,
+            "via": via,
+            "attempt": attempt,
+        }
+        if error is not None:
+            metadata["error"] = error
+        if frame is None:
+            frame = outer  # whose observers and State are this step's too
+        else:
+            _add_gathered(frame, metadata)
+        entry = (end_ns / 1e9, ok_event if status == "OK" else f"{name}:{status}", metadata)
+        if len(trace.entries) == trace.limit:
+            trace.dropped += 1
+        trace.entries.append(entry)
+        if frame.audience.on_entry:
+            notify(frame.audience.on_entry, frame.state, entry)
+    finally:
+        trace.lock.release()
+
+
+def _cancel_children(frame: Frame) -> None:
+    frame.ended = True
+    if frame.open:
+        inner = frame.inner.copy()
+        for child in reversed(list(frame.open.values())):
+            end(child, "CANCELLED", False)
+        frame.inner = inner  # their owners are still running, and may yet need a sequel ended
+
+
+def _add_gathered(frame: Frame, metadata: Metadata) -> None:
+    metadata.update(frame.extra)
+    if frame.keys is not None:
+        metadata.update(frame.keys.names())
+    if frame.id == 0:
+        run = frame.run
+        metadata["step_count"] = run.step_count
+        run.caller = None  # or runs that start each other would keep all earlier ones alive
+        del run.trace.runs[run]
+
+
+def known(step: Step) -> Metadata:
+    """An open step's metadata so far, as a copy that later events leave alone."""
+    outer, step_id, (kind, name, _), start_ns, after, via, attempt = step
+    metadata = {
+        "kind": kind,
+        "node": name,
+        "start_ns": start_ns,
+        "run": outer.run.id,
+        "id": step_id,
+        "parent": outer.id,
+        "after": after,
+        "via": via,
+        "attempt": attempt,
+    }
+    if step_id in outer.inner:
+        metadata.update(outer.inner[step_id].extra)
+    return metadata
+
+
+def calling_frame() -> Frame | None:
+    """The frame of the current step, made now if it had none."""
     step = current.get()
-    while step is not None and step.abandoned:
-        step = step.parent
-    return step
+    if not isinstance(step, tuple):
+        while step is not None and step.abandoned:
+            step = step.outer
+        return step
+    outer, step_id = step[:2]
+    if frame := outer.inner.get(step_id):
+        return frame
+    with outer.run.trace.lock:
+        frame = Frame(outer.run, step, outer.audience, outer.state, outer.guarded)
+        frame.ended = step_id not in outer.open
+        return frame if frame.ended else outer.inner.setdefault(step_id, frame)

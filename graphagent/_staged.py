@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ._checks import check_async
-from ._node import Node, Part, own_step
+from ._node import Node, any_value, make_part, own_frame
 from ._record import Ids
 from ._state import State
 
@@ -31,20 +31,22 @@ class Staged(Node):
         register: bool = True,
     ) -> None:
         check_async("exec", exec)
-        self._exec = Part(name, "exec", exec, timeout, retries, backoff)
+        self._exec = make_part(f"{name}.exec", exec, timeout, retries, backoff)
         self._prep = _optional_stage(name, "prep", prep)
         self._post = _optional_stage(name, "post", post)
         self._fallback = _optional_stage(name, "fallback", fallback)
         super().__init__(name, self._stages, raise_errors=raise_errors, register=register)
 
     async def _stages(self, state: State) -> object:
-        step = own_step()
+        frame = own_frame()
         after: Ids = ()
 
-        async def stage(part: Part, via: str, *arguments: object) -> tuple[bool | str, Any]:
+        async def stage(part: Node, via: str, *arguments: object) -> tuple[bool | str, Any]:
             nonlocal after
             reason = via if after else None
-            succeeded, after, value = await part.call(step, state, after, reason, *arguments)
+            succeeded, after, value = await part._run(
+                frame, state, after, reason, any_value, arguments
+            )
             if not succeeded and (part is not self._exec or self._fallback is None):
                 raise value
             return succeeded, value
@@ -63,8 +65,8 @@ class Staged(Node):
 
 def _optional_stage(
     owner: str, role: str, fn: Callable[..., Awaitable[object]] | None
-) -> Part | None:
+) -> Node | None:
     if fn is None:
         return None
     check_async(role, fn)
-    return Part(owner, role, fn)
+    return make_part(f"{owner}.{role}", fn)

@@ -12,11 +12,11 @@ from threading import RLock
 from typing import Any, TypeVar
 
 from ._checks import check_count, check_name
-from ._keys import KeyUse, running_task
+from ._keys import KeyUse
 from ._observers import subscriptions
 from ._plain import MAX_KEY_BYTES, add_attributes, plain_text
 from ._record import Entry, Metadata, Trace
-from ._step import StepScope
+from ._scope import StepBlock
 
 T = TypeVar("T")
 
@@ -118,8 +118,11 @@ class State:
     def __setitem__(self, key: str, value: Any) -> None:
         if self._key_suffix is not None:
             self._track("written", key)
-        with self._lock:
+        if self._lock is _NO_LOCK:  # even an empty `with` costs more than the rest of this
             self._data[key] = value
+        else:
+            with self._lock:
+                self._data[key] = value
 
     def __delitem__(self, key: str) -> None:
         if self._key_suffix is not None:
@@ -128,11 +131,11 @@ class State:
             del self._data[key]
 
     def _track(self, use: str, key: str) -> None:
+        frame = self._trace.innermost()
         with self._trace.lock:
-            step = self._trace.innermost()
-            if step is not None and not step.ended:
-                step.keys = step.keys or KeyUse()
-                getattr(step.keys, use).add(f"{plain_text(key, MAX_KEY_BYTES)}{self._key_suffix}")
+            if frame is not None and not frame.ended:
+                frame.keys = frame.keys or KeyUse()
+                getattr(frame.keys, use).add(f"{plain_text(key, MAX_KEY_BYTES)}{self._key_suffix}")
 
     # The record
 
@@ -162,8 +165,8 @@ class State:
     @property
     def current_step(self) -> Mapping[str, Any] | None:
         """The ``trace_id``, ``run`` and ``id`` of the step that the caller runs in, if any."""
-        step = self._trace.innermost()
-        return None if step is None else step.address()
+        frame = self._trace.innermost()
+        return None if frame is None else frame.address()
 
     def snapshot(self) -> tuple[list[Entry], list[Metadata]]:
         """The entries, and the metadata of the open steps, at one moment. Safe in any thread."""
@@ -182,30 +185,25 @@ class State:
 
     def annotate(self, mapping: Mapping[str, object] | None = None, **attributes: object) -> None:
         """Add attributes to the current step, if one is open. No value can make this raise."""
+        frame = self._trace.innermost()
         with self._trace.lock:
-            step = self._trace.innermost()
-            if step is None or step.ended:
+            if frame is None or frame.ended:
                 return
-            extra = step.extra = step.extra or {}
             # A new dict each time: snapshots and observers may hold the last one.
-            merged = dict(extra.get("attributes", ()))
+            merged = dict(frame.extra.get("attributes", ()))
             if mapping is not None:
                 add_attributes(merged, mapping)
             if add_attributes(merged, attributes):
-                extra["attributes"] = merged
+                frame.extra["attributes"] = merged
 
     def step(
         self, name: str, after: Iterable[int] = (), via: str | None = None, *, attempt: int = 1
-    ) -> StepScope:
+    ) -> StepBlock:
         """Record a ``with`` block as a child of the current step, or as a run if there is none.
 
         ``after`` takes the ids of ended siblings that let this one start, and ``via`` says why.
         """
-        return StepScope(self._trace, self, name, after, via, attempt, self._opening_details())
-
-    def _opening_details(self) -> Metadata:
-        """The first extra metadata of a step that users' code opens."""
-        return {} if self._key_suffix is None else {"task": plain_text(running_task())}
+        return StepBlock(self._trace, self, name, after, via, attempt)
 
 
 def _mapping(name: str, value: Mapping[str, T]) -> Mapping[str, T]:

@@ -24,7 +24,8 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     tasks = list(map(loop.create_task, branches))
     try:
         await asyncio.sleep(0)  # branches that never wait end here, and need no callback
-        await _first_failure([task for task in tasks if not _succeeded(task)])
+        if not all(task.done() for task in tasks):
+            await _first_failure(tasks)
         return [task.result() for task in tasks]
     except GeneratorExit:
         raise  # the loop is gone, so nothing can be awaited
@@ -34,12 +35,10 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 def _succeeded(task: asyncio.Task[Any]) -> bool:
-    return task.done() and not task.cancelled() and task.exception() is None
+    return not task.cancelled() and task.exception() is None
 
 
 async def _first_failure(tasks: list[asyncio.Task[Any]]) -> None:
-    if not tasks:
-        return
     decided: asyncio.Future[asyncio.Task[Any]] = tasks[0].get_loop().create_future()
     running = len(tasks)
 
