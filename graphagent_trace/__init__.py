@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._analysis.critical_path import Segment as Segment
     from ._analysis.critical_path import critical_path as critical_path
+    from ._analysis.diff import Change as Change
+    from ._analysis.diff import Diff as Diff
     from ._analysis.diff import diff as diff
     from ._analysis.failures import failure_origin as failure_origin
+    from ._analysis.races import Race as Race
     from ._analysis.races import races as races
     from ._analysis.slack import slack as slack
+    from ._analysis.stats import Stats as Stats
     from ._analysis.stats import stats as stats
+    from ._analysis.what_if import WhatIf as WhatIf
     from ._analysis.what_if import what_if as what_if
     from ._assembly import runs_of as runs_of
     from ._formats.ids import otel_trace_id as otel_trace_id
@@ -37,11 +42,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "Segment": "._analysis.critical_path",
     "critical_path": "._analysis.critical_path",
+    "Change": "._analysis.diff",
+    "Diff": "._analysis.diff",
     "diff": "._analysis.diff",
     "failure_origin": "._analysis.failures",
+    "Race": "._analysis.races",
     "races": "._analysis.races",
     "slack": "._analysis.slack",
+    "Stats": "._analysis.stats",
     "stats": "._analysis.stats",
+    "WhatIf": "._analysis.what_if",
     "what_if": "._analysis.what_if",
     "runs_of": "._assembly",
     "otel_trace_id": "._formats.ids",

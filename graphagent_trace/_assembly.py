@@ -69,6 +69,7 @@ class BlockRecord(StepRecord, tag="step"):
 
 AnyStepRecord = NodeRecord | FlowRecord | BlockRecord
 _KINDS: dict[type, str] = {NodeRecord: "node", FlowRecord: "flow", BlockRecord: "step"}
+_RECORDS: dict[str, type[StepRecord]] = {kind: record for record, kind in _KINDS.items()}
 
 
 class RunBuilder:
@@ -162,7 +163,7 @@ def runs_from(
             own = {k: v for k, v in metadata.items() if k not in ("kind", "run", "parent")}
             builders[run_id].add_log(timestamp, event, metadata["parent"], deepcopy(own))
         else:
-            record: StepRecord = msgspec.convert(metadata, AnyStepRecord)
+            record = msgspec.convert(metadata, _RECORDS[metadata["kind"]])
             if record.attributes:
                 record.attributes = deepcopy(record.attributes)
             builders[run_id].add_step(record)

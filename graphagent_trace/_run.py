@@ -122,6 +122,12 @@ class Run(Struct, frozen=True):
         """Whether any step failed, even one that was retried or handled."""
         return any(step.failed for step in self.steps)
 
+    def _repr_html_(self) -> str:
+        """How a notebook draws a run."""
+        from ._notebook import to_html
+
+        return to_html(self)
+
     def __hash__(self) -> int:
         return hash(self.id)
 
