@@ -54,7 +54,7 @@ def _distinct_in_time_order(index: Index) -> NDArray[np.intp]:
     for key in identity:
         column = index[key][rows]
         is_new[1:] |= column[1:] != column[:-1]
-    return rows[is_new]
+    return np.compress(is_new, rows)
 
 
 def _assign_splits(

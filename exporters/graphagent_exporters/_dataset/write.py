@@ -27,7 +27,7 @@ from .workers import Spread, cluster, here
 
 MAX_VOCABULARY = 50_000
 SKIP_REASONS = ("partial", "duplicate", "too_short", "filtered")
-_SHARDS = 256
+_SHARDS = 64
 
 Source = Run | State | str | os.PathLike[str]
 
