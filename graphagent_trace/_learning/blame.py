@@ -1,0 +1,118 @@
+"""From what each step did and what was expected of it, to evidence against steps and services."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from .._run import Step
+from .observations import JITTER, Amount, Expectation, Observation
+
+Reason = Literal["slow", "failed", "unusual path"]
+
+# Timings have heavy tails, as has Student's t with this many degrees of freedom.
+TAIL = 4
+# A delay starts to matter at this share of the usual run's duration.
+MATERIAL_SHARE = 0.1
+# Equally rare, a failure matters more than a detour; a delay's weight comes from its size.
+FAILURE_WEIGHT, DETOUR_WEIGHT = 4, 2
+# What is assumed where a model has no view, since it never saw a step of that name.
+NEW_STEP_SURPRISE = 5.0
+# A slow call is most likely the callee's doing. But a caller all of whose calls are slow is the
+# better suspect, so it bears most of each too.
+CALLER_SHARE = 0.75
+
+
+class Evidence(NamedTuple):
+    strength: float
+    step: Step
+    reason: Reason
+    detail: str
+
+
+def gather(
+    observations: Sequence[Observation],
+    expectations: Sequence[Expectation | None],
+    usual_run_seconds: float,
+) -> list[Evidence]:
+    origins = _failure_origins(observations)
+    namesakes = Counter(seen.name for seen in observations)
+    found: list[Evidence] = []
+    for seen, expected in zip(observations, expectations, strict=True):
+        if seen.step.id in origins:
+            found.append(_failure(expected, origins[seen.step.id]))
+        if expected is not None:
+            found += _detours(seen, expected)
+            if not seen.step.failed:  # a timeout is slow, but that is not the news
+                found += _delay(seen, expected.own_time, namesakes[seen.name], usual_run_seconds)
+        elif seen.step.parent is None:  # any other new step is a detour of the step before it
+            found.append(_detour(NEW_STEP_SURPRISE, seen.step, "no such run was learned"))
+    return [evidence for evidence in found if evidence.strength > 0]
+
+
+def _failure_origins(observations: Sequence[Observation]) -> dict[int, Step]:
+    """For each step that failed or gave False, the last inside it that did, as deep as that goes."""
+    origins: dict[int, Step] = {}
+    inside: dict[int | None, Step] = {}
+    for seen in reversed(observations):
+        if seen.ending not in ("OK", None):
+            origin = origins[seen.step.id] = inside.get(seen.step.id, seen.step)
+            inside.setdefault(seen.step.parent, origin)
+    return origins
+
+
+def _failure(expected: Expectation | None, origin: Step) -> Evidence:
+    surprise = expected.ending.surprise if expected and expected.ending else NEW_STEP_SURPRISE
+    if origin.status == "ERR":
+        kind = origin.error.get("type") if origin.error else None
+        detail = f"raised {kind}" if kind else "ended in an error"
+    else:
+        detail = "timed out" if origin.status == "TIMEOUT" else "gave False"
+    return Evidence(FAILURE_WEIGHT * surprise, origin, "failed", detail)
+
+
+def _delay(
+    seen: Observation, expected: Amount, namesakes: int, usual_run_seconds: float
+) -> Iterator[Evidence]:
+    # Among many steps of one name, one is bound to be slow.
+    surprise = _excess(seen.amounts[0], expected) - math.log(namesakes)
+    if seen.own_seconds is None or surprise <= 0:
+        return
+    usual = max(math.exp(expected.middle) - JITTER, 0)
+    size = math.log1p((seen.own_seconds - usual) / (MATERIAL_SHARE * usual_run_seconds + JITTER))
+    times = f"{_seconds(seen.own_seconds)}, usually {_seconds(usual)}"
+    if seen.callee is None:
+        yield Evidence(surprise * size, seen.step, "slow", f"own time {times}")
+    else:
+        detail = f"the call from {seen.step.service} to {seen.callee.service} added {times}"
+        yield Evidence(surprise * size, seen.callee, "slow", detail)
+        yield Evidence(surprise * size * CALLER_SHARE, seen.step, "slow", detail)
+
+
+def _detours(seen: Observation, expected: Expectation) -> Iterator[Evidence]:
+    first, then = expected.first, expected.then
+    if first and first.surprise:
+        detail = f"began with {seen.first}, usually with {first.usual}"
+        yield _detour(first.surprise, seen.step, detail)
+    if then and then.surprise:
+        # What follows a call was decided by its answer.
+        detail = f"led to {seen.then}, usually to {then.usual}"
+        yield _detour(then.surprise, seen.callee or seen.step, detail)
+    if surprise := _excess(seen.amounts[1], expected.children):
+        usual = max(round(math.expm1(expected.children.middle)), 0)
+        if seen.children > usual:
+            yield _detour(surprise, seen.step, f"ran {seen.children} steps, usually {usual}")
+
+
+def _detour(surprise: float, step: Step, detail: str) -> Evidence:
+    return Evidence(DETOUR_WEIGHT * surprise, step, "unusual path", detail)
+
+
+def _excess(value: float, expected: Amount) -> float:
+    """The logarithm of how many times likelier the middle was than this value; 0 below it."""
+    spreads = max(value - expected.middle, 0) / expected.spread
+    return (TAIL + 1) / 2 * math.log1p(spreads**2 / TAIL)
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:,.2f} s"

@@ -1,0 +1,55 @@
+"""A saved model is one JSON document: a format, a version and plain data."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+VERSION = 1
+FORMATS = {
+    "graphagent-anomaly-model": "an anomaly model",
+    "graphagent-outcome-model": "an outcome model",
+}
+
+
+class Document(msgspec.Struct):
+    format: str
+    version: int
+    model: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def write_model(path: str | os.PathLike[str], format_name: str, model: object) -> None:
+    """Leaves either the whole model at ``path`` or what was there before."""
+    target = Path(path)
+    document = Document(format_name, VERSION, msgspec.Raw(msgspec.json.encode(model)))
+    draft = target.parent / f".model-{os.urandom(8).hex()}.tmp"
+    try:
+        with draft.open("xb") as file:
+            file.write(msgspec.json.encode(document) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_model(path: str | os.PathLike[str], format_name: str, shape: type[T]) -> T:
+    """Raises ValueError, naming the file and the cause."""
+    try:
+        document = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=Document)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not a graphagent model, or a damaged one: {error}") from None
+    if document.format != format_name:
+        found = FORMATS.get(document.format, "no graphagent model")
+        raise ValueError(f"{path}: holds {found}, but {FORMATS[format_name]} is needed")
+    if document.version != VERSION:
+        raise ValueError(f"{path}: model version {document.version} is unknown; upgrade graphagent")
+    try:
+        return msgspec.json.decode(document.model, type=shape)
+    except ValueError as error:
+        raise ValueError(f"{path}: the model is damaged: {error}") from None
