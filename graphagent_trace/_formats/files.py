@@ -37,7 +37,10 @@ def cause_of(error: Exception) -> str:
     """What a decoder's error says about the file."""
     if isinstance(error, UnicodeError):
         return "not UTF-8"
-    return "JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    if isinstance(error, RecursionError):
+        return "JSON is nested too deeply"
+    cause = str(error)  # it may quote a value of any length, and ends with the place
+    return cause if len(cause) <= 200 else f"{cause[:100]}…{cause[-100:]}"
 
 
 class TraceFile:

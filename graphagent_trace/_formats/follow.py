@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from .._run import Run
@@ -44,24 +45,23 @@ def follow_journals(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[R
 def _poll(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[Run]:
     open_runs = OpenRuns()
     tails: dict[Path, Tail | None] = {}  # None for a file that there is no more to read from
-    first_round = True
-    while True:
+    for round_number in count():
         # Listed before any is read: a writer has finished one file by the time its next appears.
         files = find_files([path for path in paths if path.exists()], shard)
         tails = {path: tail for path, tail in tails.items() if path in files}
         for path, named in files.items():
+            compressed = path.suffix == ".gz"
+            if compressed and round_number:  # a new one is a file already read, now compressed
+                continue
             with suppress(FileNotFoundError):  # rotated away
-                if path not in tails:
+                if path not in tails and path.stat().st_size:
                     with open_trace_file(path) as file:
-                        tails[path] = None
-                        if not is_journal(file.head):
-                            if named:
-                                raise ValueError(f"{path}: only journals can be followed")
-                        elif path.suffix != ".gz":
-                            tails[path] = Tail(path, open_runs)
-                        elif first_round:  # a later one is a file already read, now compressed
+                        followed = is_journal(file.head)
+                        if named and not followed:
+                            raise ValueError(f"{path}: only journals can be followed")
+                        if followed and compressed:
                             yield from JournalFile(file.name, open_runs).read(file.blocks())
-                if tail := tails[path]:
+                    tails[path] = Tail(path, open_runs) if followed and not compressed else None
+                if tail := tails.get(path):
                     yield from tail.new_runs()
-        first_round = False
         time.sleep(POLL_SECONDS)

@@ -14,7 +14,10 @@ from .otlp_reader import ResourceSpans, otlp_spans
 from .raw_span import RawSpan
 
 _SPACE = re.compile(rb"\s*")
-_SPAN_KEYS = re.compile(rb'"(?:resourceSpans|batches|spanID)"\s*:|"data"\s*:\s*\[\s*\]')
+_SPAN_ID = re.compile(rb'"(?:spanI[dD]|span_id)"\s*:')
+_SPAN_KEYS = re.compile(
+    rb'"(?:(?:resourceSpans|batches)"\s*:\s*\[|spanID"\s*:|data"\s*:\s*\[\s*\])'
+)
 
 
 class Document(Trace):
@@ -43,7 +46,10 @@ def json_spans(name: str, content: bytes) -> Iterator[RawSpan]:
         end = start + len(document)
         try:
             if _SPAN_KEYS.search(content, start, end):  # a Collector writes metrics here too
-                yield from _spans_of(_decode(document))
+                spans = list(_spans_of(_decode(document)))
+                if not spans and _SPAN_ID.search(content, start, end):
+                    raise ValueError("its spans are not where OTLP or Jaeger's API puts them")
+                yield from spans
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{name}:{_line_at(content, start)}: {cause_of(error)}") from None
 

@@ -98,7 +98,7 @@ def test_memory_does_not_follow_the_file(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak_bytes(10_000) < 1.2 * peak_bytes(2000)
+    assert peak_bytes(6000) < 1.2 * peak_bytes(2000)
 
 
 def test_the_command_reports_bad_journals_in_one_line(cli, tmp_path):

@@ -1,0 +1,104 @@
+"""Our spans in a real Jaeger: its API, its UI, and its upload tab."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from graphagent_trace import otel_trace_id, to_jaeger_json
+from jaeger_server import running_jaeger
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def jaeger(tools, tmp_path_factory):
+    with running_jaeger(tools, tmp_path_factory.mktemp("jaeger")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def sent(jaeger, record_runs):
+    """A run that was exported as it happened, and what Jaeger's API then says of it."""
+    with jaeger.exporter(service_name="support") as exporter:
+        run = record_runs(exporter)[0]
+        assert exporter.flush(timeout=60)
+    return run, jaeger.trace(otel_trace_id(run.trace_id), len(run.steps))
+
+
+@pytest.fixture
+def page(browser, jaeger):
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.set_default_timeout(90_000)
+    page.route(lambda url: not url.startswith(jaeger.url), lambda route: route.abort())
+    yield page
+    page.close()
+
+
+def tags_of(pairs):
+    return {pair["key"]: pair["value"] for pair in pairs}
+
+
+def test_the_api_has_the_tree_the_links_and_the_errors(sent):
+    run, answer = sent
+    [trace] = json.loads(answer)["data"]
+    assert {process["serviceName"] for process in trace["processes"].values()} == {"support"}
+    spans = {tags_of(span["tags"])["graphagent.id"]: span for span in trace["spans"]}
+    step_ids = {span["spanID"]: step_id for step_id, span in spans.items()}
+    assert len(trace["spans"]) == len(run.steps)
+    for step in run.steps:
+        span = spans[step.id]
+        references = [(ref["refType"], step_ids[ref["spanID"]]) for ref in span["references"]]
+        parent = [] if step is run.root else [("CHILD_OF", step.parent)]
+        assert sorted(references) == parent + [("FOLLOWS_FROM", i) for i in sorted(step.after)]
+        assert span["operationName"] == (step.node if parent else "invoke_workflow ask")
+        assert tags_of(span["tags"]).get("error", False) is step.failed
+        assert not span["warnings"]
+        if step.failed:
+            [exception] = (tags_of(log["fields"]) for log in span["logs"])
+            assert exception["exception.message"] == step.error["message"]
+
+
+def test_the_apis_answer_loads_as_the_run(sent, read):
+    def outline(step):
+        return step.node, step.status, step.result, step.parent, step.after, step.via, step.error
+
+    run, answer = sent
+    [loaded] = read(answer)
+    assert (loaded.id, loaded.trace_id, loaded.tags) == (run.id, run.trace_id, run.tags)
+    assert list(map(outline, loaded.steps)) == list(map(outline, run.steps))
+    assert not loaded.partial
+
+
+def check_timeline(page, run):
+    page.locator(".span-row").first.wait_for()
+    rows = page.locator(".span-row").evaluate_all(
+        """rows => rows.map(row => [
+            row.querySelector(".endpoint-name").textContent,
+            row.querySelectorAll(".SpanTreeOffset--indentGuide").length - 1,
+            row.querySelector(".SpanBarRow--errorIcon") !== null,
+        ])"""
+    )
+    depths, expected = {0: 0}, [("invoke_workflow ask", 0, False)]
+    for step in run.steps[1:]:
+        depths[step.id] = depths[step.parent] + 1
+        expected.append((step.node, depths[step.id], step.failed))
+    assert Counter(map(tuple, rows)) == Counter(expected)
+
+
+def test_the_ui_shows_a_sent_run(jaeger, sent, page):
+    run, _ = sent
+    page.goto(f"{jaeger.url}/trace/{otel_trace_id(run.trace_id)}")
+    check_timeline(page, run)
+
+
+def test_the_upload_tab_shows_an_exported_run(jaeger, record_runs, page, tmp_path):
+    run = record_runs()[0]
+    # Under an id that Jaeger's store has never seen, so that the page can only show the file.
+    exported = to_jaeger_json(run).replace(otel_trace_id(run.trace_id), "ab" * 16)
+    (tmp_path / "run.json").write_text(exported, "utf-8")
+    page.goto(f"{jaeger.url}/search")
+    page.get_by_role("tab").last.click()
+    page.locator("input[type=file]").set_input_files(tmp_path / "run.json")
+    page.get_by_text("invoke_workflow ask").click()
+    check_timeline(page, run)
