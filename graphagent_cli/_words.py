@@ -33,11 +33,18 @@ def local_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns // 10**9).isoformat(" ")
 
 
+def cells(text: str) -> int:
+    """How wide users' text is on a terminal."""
+    from rich.cells import cell_len
+
+    return cell_len(printable(text))
+
+
 def fit(text: str, width: int) -> str:
     """Users' text, padded or cut to fill exactly so many of a terminal's cells."""
-    from rich.cells import cell_len, set_cell_size
+    from rich.cells import set_cell_size
 
     text = printable(text[: 4 * width])
-    if cell_len(text) > width:
+    if cells(text) > width:
         return set_cell_size(text, width - 1) + "…"
     return set_cell_size(text, width)

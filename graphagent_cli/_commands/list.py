@@ -12,7 +12,7 @@ import click
 
 from .._sources import Selection, reads_runs
 from .._terminal import duration, json_option, print_json, printable
-from .._words import STATUS_COLOURS, fit, local_time, outcome
+from .._words import STATUS_COLOURS, cells, fit, local_time, outcome
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
@@ -55,7 +55,8 @@ def command(selection: Selection, last: int | None, follow: bool, as_json: bool)
     if as_json:
         print_json([row._asdict() for row in rows])
     else:
-        _print_table(rows, min(max(4, *(len(row.name) for row in rows)), NAME_WIDTH))
+        names = {"name", *(row.name for row in rows)}
+        _print_table(rows, min(max(map(cells, names)), NAME_WIDTH))
 
 
 def _follow(selection: Selection, as_json: bool) -> None:

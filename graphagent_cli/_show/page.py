@@ -16,7 +16,7 @@ STACK_LINES = 12
 
 
 def page(findings: Findings, width: int, everything: bool) -> Iterator[str]:
-    yield from _heading(findings, width)
+    yield from _heading(findings, width, everything)
     yield ""
     yield from Waterfall(findings, width, everything).lines()
     for paragraph in (_caveats(findings), _in_flight(findings), _failure(findings, everything)):
@@ -24,7 +24,11 @@ def page(findings: Findings, width: int, everything: bool) -> Iterator[str]:
             yield from ["", *lines]
 
 
-def _heading(findings: Findings, width: int) -> Iterator[str]:
+def _heading(findings: Findings, width: int, everything: bool) -> Iterator[str]:
+    def one_line(text: str) -> str:
+        text = " ".join(text.split())
+        return text if everything else fit(text, max(width - 8, 20)).rstrip()
+
     run = findings.run
     status = outcome(run.root)
     summary = [
@@ -37,12 +41,12 @@ def _heading(findings: Findings, width: int) -> Iterator[str]:
     yield "  ".join(summary)
     jaeger_id = otel_trace_id(run.trace_id)
     facts = {
-        "flow": run.root.expr and fit(" ".join(run.root.expr.split()), max(width - 8, 9)).rstrip(),
+        "flow": one_line(run.root.expr or ""),
         "run": run.id,
         "trace": run.trace_id + ("  (also its id in Jaeger)" if jaeger_id == run.trace_id else ""),
         "Jaeger": jaeger_id != run.trace_id and jaeger_id,
         "service": run.root.service,
-        "tags": "  ".join(pairs(run.tags)),
+        "tags": one_line(", ".join(pairs(run.tags))),
         "caller": run.caller and f"step {run.caller['id']} of run {run.caller['run']}",
     }
     for label, value in facts.items():
@@ -83,7 +87,9 @@ def _failure(findings: Findings, everything: bool) -> Iterator[str]:
     if not step.error:
         yield "  It gave False." if outcome(step) == "False" else f"  Its status is {step.status}."
         return
-    lines = (step.error.get("stack") or error_text(step.error)).splitlines()
+    lines = step.error.get("stack", "").splitlines()
+    if not any(step.error.get("type", "").rpartition(".")[2] in line for line in lines):
+        lines += error_text(step.error).splitlines()  # other systems' stacks may lack it
     if not everything and len(lines) > STACK_LINES:
         lines = ["…", *lines[-STACK_LINES:]]
     yield from (f"  {printable(line.expandtabs(4))}" for line in lines)

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from click import style
-from rich.cells import cell_len
 
 from graphagent_trace import Step
 
 from .._terminal import duration, printable
-from .._words import STATUS_COLOURS, counted, fit, outcome
+from .._words import STATUS_COLOURS, cells, counted, fit, outcome
 from .findings import Findings, map_items
 from .selection import telling_steps
 
@@ -27,16 +26,16 @@ class Waterfall:
         self.shown = findings.steps.keys() if everything else telling_steps(findings)
         self.outline = list(findings.outline(self.shown))
         rows = [row for row in self.outline if row[0].id in self.shown]
-        names = max(cell_len(self._name(step, depth)) for step, depth in rows)
+        names = max(cells(self._name(step, depth)) for step, depth in rows)
         self.name_width = max(min(names, width * 2 // 5), len("step"))
         self.status_width = max(len("status"), *(len(outcome(step)) for step, _ in rows))
-        self.bar_width = max(width - len(self._cells("", "", "", "")) - 1, 16)
+        self.bar_width = max(width - len(self._table("", "", "", "")) - 1, 16)
         self.start_ns = findings.run.root.start_ns
         self.total_ns = max(findings.end_ns - self.start_ns, 1)
 
     def lines(self) -> Iterator[str]:
         axis = "0" + duration(self.total_ns / 1e9).rjust(self.bar_width - 1)
-        yield style(self._cells("step", "status", "time", "slack") + axis, bold=True)
+        yield style(self._table("step", "status", "time", "slack") + axis, bold=True)
         for is_shown, group in groupby(self.outline, lambda row: row[0].id in self.shown):
             rows = list(group)
             if is_shown:
@@ -53,7 +52,7 @@ class Waterfall:
         yield ""
         yield style(LEGEND + ("   --all shows every step" if folded else ""), dim=True)
 
-    def _cells(self, name: str, status: str, time: str, slack: str) -> str:
+    def _table(self, name: str, status: str, time: str, slack: str) -> str:
         padded = status.ljust(self.status_width)
         coloured = style(padded, STATUS_COLOURS[status]) if status in STATUS_COLOURS else padded
         return f"{fit(name, self.name_width)}  {coloured}  {time:>7}  {slack:>7}  "
@@ -70,8 +69,8 @@ class Waterfall:
     def _row(self, step: Step, depth: int) -> str:
         slack = self.findings.slack.get(step.id)
         spare = duration(slack) if slack else "-"
-        cells = self._cells(self._name(step, depth), outcome(step), duration(step.duration), spare)
-        return cells + self._bar(step)
+        table = self._table(self._name(step, depth), outcome(step), duration(step.duration), spare)
+        return table + self._bar(step)
 
     def _bar(self, step: Step) -> str:
         findings = self.findings

@@ -21,7 +21,8 @@ async def work(state):
     return 1 / state["divisor"]
 
 def go(divisor=1, name="job"):
-    return asyncio.run(Flow([Node("work", work)], name=name).run("work", State({"divisor": divisor})))
+    flow = Flow([Node("work", work)], name=name)
+    return asyncio.run(flow.run("work", State({"divisor": divisor})))
 """
 
 LIKE_PYTHON = {

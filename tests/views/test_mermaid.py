@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from graphagent import Graph
+from graphagent import END, Graph
 from graphagent_trace import to_mermaid
 from support import node
 from view_cases import agent, chain, diamond, failing_map, made_up, record, scripted, step, tower
@@ -57,6 +57,13 @@ def test_edges_are_labelled_and_children_nested():
     ]
     inside = re.search(r'subgraph s3\["agent.*?\n  end', diagram, re.DOTALL)[0]
     assert re.findall(r'\("(\w+)', inside) == ["decide", "search", "decide", "answer", "apologise"]
+
+
+def test_an_action_that_no_edge_shows_is_in_its_box():
+    decide = scripted("decide", "again", "stop")
+    edges = [decide - "again" >> decide, decide - "stop" >> END]
+    diagram = to_mermaid(record("g", [Graph("g", decide, edges, register=False)]))
+    assert re.findall(r"→ (\w+)", diagram) == ["stop"]
 
 
 @pytest.mark.parametrize("style", ["flowchart", "gantt"])

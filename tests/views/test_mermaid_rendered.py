@@ -1,5 +1,7 @@
 """What the real Mermaid makes of our diagrams. Most of its faults are silent."""
 
+import re
+
 import pytest
 
 from graphagent_trace import to_mermaid
@@ -11,7 +13,6 @@ RENDER = """async diagram => {
     mermaid.initialize({startOnLoad: false, gantt: {useWidth: 1000}});
     document.body.innerHTML = '';
     document.body.innerHTML = (await mermaid.render('diagram', diagram)).svg;
-    document.querySelectorAll('br').forEach(br => br.replaceWith('\\n'));
 }"""
 
 
@@ -23,13 +24,18 @@ def page(request, browser, tools):
     page.close()
 
 
+def inked(labels):
+    """What is visible of each label, sorted. Versions wrap lines differently, so spaces go."""
+    return sorted(filter(None, (re.sub(r"[\s\N{WORD JOINER}]", "", label) for label in labels)))
+
+
 def texts(page, selector):
-    return [text.strip() for text in page.locator(selector).all_text_contents() if text.strip()]
+    return inked(page.locator(selector).all_text_contents())
 
 
 def test_names_of_boxes(page):
     page.evaluate(RENDER, to_mermaid(chain(AWKWARD_NAMES)))
-    assert sorted(texts(page, "g.node")) == sorted(f"{name}\n1 ms" for name in AWKWARD_NAMES)
+    assert texts(page, "g.node") == inked(f"{name}\n1 ms" for name in AWKWARD_NAMES)
 
 
 def test_names_of_frames_and_actions(page):
@@ -42,25 +48,25 @@ def test_names_of_frames_and_actions(page):
             step(frame + 2, "b", 1, 2, frame, (frame + 1,), via="route"),
         ]
     page.evaluate(RENDER, to_mermaid(made_up(2, *steps)))
-    assert sorted(texts(page, ".cluster-label")) == sorted(f"{n} · 2 ms" for n in AWKWARD_NAMES)
-    assert sorted(texts(page, "g.edgeLabel")) == sorted(AWKWARD_NAMES)
+    assert texts(page, ".cluster-label") == inked(f"{n} · 2 ms" for n in AWKWARD_NAMES)
+    assert texts(page, "g.edgeLabel") == inked(AWKWARD_NAMES)
 
 
 def test_names_in_a_flow_graph(page):
     page.evaluate(RENDER, to_mermaid([chain(AWKWARD_NAMES)]))
     expected = ["1 run", *(f"{name}\n×1 · 1 ms" for name in AWKWARD_NAMES)]
-    assert sorted(texts(page, "g.node")) == sorted(expected)
+    assert texts(page, "g.node") == inked(expected)
 
 
 def test_names_of_bars(page):
     page.evaluate(RENDER, to_mermaid(chain(AWKWARD_NAMES), "gantt"))
-    assert texts(page, "text[id$='-text']") == [f"{name} · 1 ms" for name in AWKWARD_NAMES]
+    assert texts(page, "[class*=taskText]") == inked(f"{name} · 1 ms" for name in AWKWARD_NAMES)
 
 
 def test_invisible_and_long_names(page):
     page.evaluate(RENDER, to_mermaid(chain(["a\nb", "\x1b[2J", "\ud800", "y" * 500])))
-    shown = [text.split("\n")[0] for text in texts(page, "g.node")]
-    assert sorted(shown) == sorted([r"a\nb", r"\x1b[2J", r"\ud800", "y" * 59 + "…"])
+    shown = [r"a\nb", r"\x1b[2J", r"\ud800", "y" * 59 + "…"]
+    assert texts(page, "g.node") == inked(f"{name} 1 ms" for name in shown)
 
 
 def test_bars_and_axis_are_to_scale(page):
@@ -69,7 +75,7 @@ def test_bars_and_axis_are_to_scale(page):
     assert b["width"] == pytest.approx(3 * a["width"], abs=6)
     assert c["x"] == b["x"]
     assert d["x"] == pytest.approx(b["x"] + b["width"], abs=3)
-    assert texts(page, ".tick")[::10] == ["0 ms", "50 ms"]
+    assert texts(page, ".tick") == inked(f"{ms} ms" for ms in range(0, 51, 5))
 
 
 def test_an_outline(page):
@@ -78,7 +84,7 @@ def test_an_outline(page):
 
 
 @pytest.mark.parametrize("style", ["flowchart", "gantt"])
-@pytest.mark.parametrize("suffix", ["", "𝐱!" * 30], ids=["edges", "characters"])
+@pytest.mark.parametrize("suffix", ["", "\U00020000!" * 30], ids=["edges", "characters"])
 def test_the_largest_diagrams_are_accepted(page, style, suffix):
     page.evaluate(RENDER, to_mermaid(chain(f"n{i}{suffix}" for i in range(600)), style))
-    assert "of 600 names" in page.locator("svg").text_content()
+    assert "of600names" in texts(page, "svg")[0]

@@ -44,9 +44,11 @@ def _step_by_step(run: Run, critical: set[int], notes: list[str]) -> str | None:
     if len(drawn) > MAX_BOXES or any(depth > MAX_DEPTH for _, depth in drawn):
         return None
     chart = Chart(notes=list(notes))
+    routed = {cause for step, _ in drawn if step.via == "route" for cause in step.after}
     levels = [chart.boxes]
     for step, depth in drawn:
-        box = Box(f"s{step.id}", describe(step, tree), _look(step), step.id in critical)
+        lines = describe(step, tree, with_action=step.id not in routed)  # else an edge shows it
+        box = Box(f"s{step.id}", lines, _look(step), step.id in critical)
         levels[depth].append(box)
         levels[depth + 1 :] = [box.children]
     _frame(chart.boxes)

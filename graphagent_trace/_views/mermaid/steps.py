@@ -42,7 +42,7 @@ def nested(run: Run, tree: Tree) -> Iterator[tuple[Step, int]]:
             stack += [(child, depth + 1) for child in reversed(tree.children.get(step.id, ()))]
 
 
-def describe(step: Step, tree: Tree) -> list[str]:
+def describe(step: Step, tree: Tree, *, with_action: bool = True) -> list[str]:
     """A step's name, then its time and whatever was not plain success."""
     lines = [escape(step.node)]
     if step.duration is not None:
@@ -52,6 +52,8 @@ def describe(step: Step, tree: Tree) -> list[str]:
         lines.append(escape(cause) if cause else step.status)
     elif step.result is False:
         lines.append("False")
+    elif with_action and isinstance(step.result, str):
+        lines.append(f"→ {escape(step.result)}")
     if step.attempt > 1:
         lines.append(f"attempt {step.attempt}")
     if is_large_map(step):

@@ -13,6 +13,9 @@ _SYNTAX = re.compile(
     r"|direction\b|www\.",
     re.IGNORECASE | re.ASCII,
 )
+# Mermaid 11 acts on these even when they are escaped: a line break, a formula, an icon, and its
+# own stand-ins for escapes. An invisible word joiner after the first character stops it.
+_SEEN_THROUGH = re.compile(r"\\(?=n)|\$(?=\$)|:(?=fa-)|ﬂ(?=°)|¶(?=ß)")
 
 
 def escape(name: str) -> str:
@@ -22,6 +25,7 @@ def escape(name: str) -> str:
         shown = shown[: MAX_NAME - 1] + "…"
     if _PLAIN.fullmatch(shown) and not _SYNTAX.search(shown):
         return shown
+    shown = _SEEN_THROUGH.sub("\\g<0>\N{WORD JOINER}", shown)
     return "".join(c if i and c.isalnum() else f"#{ord(c)};" for i, c in enumerate(shown or " "))
 
 
