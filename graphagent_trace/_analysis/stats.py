@@ -19,10 +19,8 @@ from .timeline import Timeline
 MOST_LISTED = 100
 OTHER_NODES = "(other nodes)"
 _USAGE = ("input_tokens", "output_tokens", "cost_usd")
-# Numbers and ids, but not a status code, which is itself a cause.
-_VARYING = re.compile(
-    r"(?<![\w.])(?![45]\d\d(?![\w-]|\.\d))[a-fA-F-]*\d[\w-]*(?:\.\d\w*)*|(?<=_)\d+"
-)
+# Words with a digit in them, but not an HTTP status, which is itself a cause.
+_VARYING = re.compile(r"(?<![\w-])(?![45]\d\d(?![\w-]|\.\d))[\w-]*\d[\w-]*(?:\.\d\w*)*")
 
 
 class NodeStats(Struct, frozen=True):

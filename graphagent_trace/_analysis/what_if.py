@@ -16,7 +16,9 @@ from .tallies import EXACT_VALUES, Durations, Latency
 from .timeline import Timeline
 
 RANKING_FACTOR = 0.5
-MOST_RANKED_IN_A_RUN = 32
+# Ranking replays a run once for each node, so in a large run only the most promising are tried.
+RANKING_STEPS = 200_000
+FEWEST_TRIED = 20
 MOST_FACTOR = 1e6
 
 _Key = tuple[str, str | None]
@@ -78,14 +80,17 @@ def what_if(
                 unmatched -= {name for key in factors for name in _names(*key)}
             after.fresh.append(_replay_with(timeline, factors) if factors else recorded)
         else:
-            factors = dict.fromkeys(_by_promise(timeline), RANKING_FACTOR)
-            crowded += len(factors) > MOST_RANKED_IN_A_RUN
+            for step in run.steps[1:]:
+                saved_ns.setdefault((step.node, step.service), 0)
+            promising = _promising(timeline)
+            most = max(FEWEST_TRIED, RANKING_STEPS // len(run.steps))
+            crowded += len(promising) > most
+            factors = dict.fromkeys(promising[:most], RANKING_FACTOR)
             after.fresh.append(recorded)
         before.fresh.append(recorded)
-        for place, (key, factor) in enumerate(factors.items()):
-            saved_ns.setdefault(key, 0)
-            if changes or place < MOST_RANKED_IN_A_RUN:
-                saved_ns[key] += recorded - _replay_with(timeline, {key: factor})
+        for key, factor in factors.items():
+            saving = recorded - _replay_with(timeline, {key: factor})
+            saved_ns[key] = saved_ns.get(key, 0) + saving
         if count % EXACT_VALUES == 0:
             before.fold()
             after.fold()
@@ -135,15 +140,17 @@ def _replay_with(timeline: Timeline, factors: Mapping[_Key, float]) -> float:
     return replay(timeline, paces)
 
 
-def _by_promise(timeline: Timeline) -> list[_Key]:
-    """The nodes under the root, those that hold most of the critical path first."""
+def _promising(timeline: Timeline) -> list[_Key]:
+    """The nodes that could save time, those that hold most of the critical path first."""
     held = Counter(critical_times(timeline))
     promise: Counter[_Key] = Counter()
     for parent, children in reversed(timeline.tree.children.items()):
         for child in children:
             held[parent] += held[child.id]
             promise[child.node, child.service] += held[child.id]
-    return [key for key, _ in promise.most_common()]
+    # Off the path, a node can help only by freeing a Map's worker.
+    has_map = any(family.items for family in timeline.families.values())
+    return [key for key, held_ns in promise.most_common() if held_ns or has_map]
 
 
 def _notes(count: int, partial: int, crowded: int) -> Iterable[str]:
@@ -151,6 +158,6 @@ def _notes(count: int, partial: int, crowded: int) -> Iterable[str]:
         yield f"Partial runs: {partial:,} of {count:,}. Each is replayed as far as it is known."
     if crowded:
         yield (
-            f"Runs with over {MOST_RANKED_IN_A_RUN} node names: {crowded:,}. In those, only the "
-            f"{MOST_RANKED_IN_A_RUN} that held most of the critical path were tried."
+            f"Runs too large to try every node in: {crowded:,}. There, the nodes that held least "
+            "of the critical path count as saving nothing."
         )

@@ -1,0 +1,118 @@
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from graphagent_trace import diff
+from graphagent_trace._analysis import measures
+from simulated_runs import agent_runs, simulate
+
+
+def named(found):
+    return [(change.kind, change.source, change.node) for change in found.changes]
+
+
+def steady(plan, runs=30, **milliseconds):
+    return [simulate(plan, lambda name, _, i=i: milliseconds[name] + i / 100) for i in range(runs)]
+
+
+def test_two_samples_of_one_workload_rarely_show_anything():
+    chance, workload = random.Random(0), list(agent_runs(0, 1000))
+    alarms = 0
+    for sizes in [(30, 30), (6, 54)] * 50:
+        runs = chance.sample(workload, 60)
+        alarms += bool(diff(runs[: sizes[0]], runs[sizes[0] :]).changes)
+    assert alarms <= 5
+
+
+def test_a_slower_node_is_blamed_and_ranked_by_its_effect_on_the_run():
+    found = diff(agent_runs(1, 150), agent_runs(2, 150, slower={"answer": 1.6, "recall": 2.5}))
+    assert named(found) == [("latency", None, name) for name in (None, "answer", "recall")]
+    _, answer, recall = found.changes
+    assert answer.latency_effect == pytest.approx(answer.after - answer.before)
+    assert recall.latency_effect < 0.005  # it hides behind search
+    assert (found.regression, answer.regression, recall.regression) == (True, True, False)
+
+
+def test_the_effect_counts_only_what_passes_the_other_branch():
+    found = diff(steady(("&", "a", "b"), a=100, b=60), steady(("&", "a", "b"), a=100, b=150))
+    assert found.changes[1].latency_effect == pytest.approx(0.05)
+
+
+def test_a_parent_is_not_blamed_for_its_child():
+    plan = "flow", "outer", "inner"
+    found = diff(steady(plan, inner=10), steady(plan, inner=30))
+    assert [change.node for change in found.changes] == [None, "inner"]
+
+
+def test_a_slow_tail_shows_though_the_median_stays():
+    before = steady("a", 200, a=10)
+    found = diff(before, before[:180] + steady("a", 20, a=200))
+    assert (found.regression, found.changes[1].statistic) == (True, "mean")
+
+
+def test_getting_faster_is_a_change_and_no_regression():
+    found = diff(steady("a", a=30), steady("a", a=10))
+    assert (len(found.changes), found.regression) == (2, False)
+    assert found.changes[1].latency_effect == pytest.approx(-0.02)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.1, 0.5), (100, 105)])
+def test_the_drift_of_a_machine_is_no_change(before, after):
+    assert diff(steady("a", a=before), steady("a", a=after)).changes == ()
+
+
+def test_more_failures():
+    found = diff(agent_runs(1, 150), agent_runs(2, 150, failing={"answer": 0.3}))
+    assert named(found) == [("failures", None, None), ("failures", None, "answer")]
+    assert found.changes[1].failure_effect == pytest.approx(0.27, abs=0.08)
+    assert found.regression
+
+
+def test_a_shift_in_routing():
+    found = diff(agent_runs(1, 150), agent_runs(2, 150, web=0.8))
+    change = found.changes[named(found).index(("routing", "search", "web"))]
+    assert (change.before, change.after) == pytest.approx((0.3, 0.8), abs=0.1)
+    assert not found.regression
+
+
+def test_nodes_and_edges_that_came_and_went():
+    found = diff(steady((">>", "a", "old"), a=9, old=5), steady((">>", "a", "new"), a=9, new=5.5))
+    assert named(found) == [
+        ("added", None, "new"),
+        ("added", "a", "new"),
+        ("removed", None, "old"),
+        ("removed", "a", "old"),
+    ]
+
+
+def test_five_runs_a_side_can_show_a_stark_change():
+    assert diff(steady("a", 5, a=10), steady("a", 5, a=20)).regression
+
+
+def test_one_run_a_side_is_listed_but_not_judged():
+    found = diff(steady("a", 1, a=10)[0], steady((">>", "a", "b"), 1, a=90, b=1)[0])
+    assert named(found)[1:3] == [("latency", None, "a"), ("added", None, "b")]
+    assert not found.tested
+    assert not any(change.regression or change.p_value for change in found.changes)
+    assert "cannot be told from noise" in found.notes[0]
+
+
+def test_renaming_the_program_changes_no_node():
+    def of_service(name):
+        for run in steady("a", a=10):
+            yield replace(run, steps=tuple(replace(s, service=name) for s in run.steps))
+
+    assert diff(of_service("v1.py"), of_service("v2.py")).changes == ()
+
+
+def test_a_large_side_is_sampled_evenly(monkeypatch):
+    monkeypatch.setattr(measures, "MOST_RUNS", 50)
+    found = diff(steady("a", a=10), steady("a", 100, a=10) + steady("a", 300, a=90))
+    assert found.after_runs == 400
+    assert found.changes[0].after == pytest.approx(0.071, abs=0.012)
+
+
+def test_an_empty_side_is_an_error():
+    with pytest.raises(ValueError, match="no runs after"):
+        diff(steady("a", a=1), [])
