@@ -127,14 +127,14 @@ async def burst(folder: str) -> None:
         exporter, provider = OtlpExporter(url), sdk_provider(url)
         peer = build("pocketflow", "chain", 99, tracing="sdk", provider=provider)
         for label, work, close in (
-            ("OtlpExporter (target: 0)", observed(exporter, "chain", 99), exporter.close),
-            ("BatchSpanProcessor", peer, lambda _seconds: provider.shutdown()),
+            ("OtlpExporter (target: 0)", observed(exporter, "chain", 99), exporter.__exit__),
+            ("BatchSpanProcessor", peer, provider.shutdown),
         ):
             taken.value, started = 0, time.perf_counter()
             with work.scope():
                 for _ in range(BURST_STEPS // 100):
                     await work.run()
-            close(120)
+            close()
             seconds = time.perf_counter() - started
             print(f"  {label:26}lost {BURST_STEPS - taken.value:6,}, done in {seconds:.1f} s")
 

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from requests import Response, Session
+from requests import RequestException, Response, Session
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -152,7 +152,7 @@ def _take_complaint(record: logging.LogRecord) -> bool:
     if reply is None:
         return True
     for detail in record.args or ():
-        if isinstance(detail, Exception):
+        if isinstance(detail, RequestException):  # whose text quotes the URL, secrets and all
             reply.cause = f"no answer ({type(detail).__name__})"
         elif type(detail).__name__ == "StatusCode":  # gRPC's, which has no other hook
             code = getattr(detail, "name", "")

@@ -8,7 +8,7 @@ from threading import TIMEOUT_MAX, Event, Thread
 from typing import TYPE_CHECKING, Self
 
 from ._ledger import Ledger, Stats, logger
-from ._process import destinations, watch_worker_exit
+from ._process import destinations, drain, watch_worker_exit
 from ._records import RECORD_OVERHEAD_BYTES, Entry, Metadata, OpenSteps, Record, encode, log_line
 from ._redaction import Redact, Redactor
 from ._sampling import Sample, WaitingRuns
@@ -103,6 +103,7 @@ class Destination(ABC):
     def close(self, timeout: float = 10) -> bool:
         """Flush and stop. What is undelivered after ``timeout`` seconds counts as failed."""
         if not self._ledger.given_up:
+            self._start()  # even if unused, since letting go of a connection may block
             self._begin_closing().wait(min(timeout, TIMEOUT_MAX))
             self._ledger.give_up()
             self._finished.set()  # nobody is to wait for a stuck worker again
@@ -112,13 +113,14 @@ class Destination(ABC):
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self.close()
+        self._start()
+        drain([self], stall_seconds=10)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        await asyncio.to_thread(self.close)
+        await asyncio.to_thread(self.__exit__)
 
     def _start(self) -> None:
         with self._lock:
@@ -148,6 +150,7 @@ class Destination(ABC):
             self._wake.wait(TICK_SECONDS)
             self._wake.clear()
             last = self._take_turn()
+            self._ledger.report()
         self._finished.set()
 
     def _take_turn(self) -> bool:

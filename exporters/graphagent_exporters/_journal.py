@@ -45,8 +45,6 @@ class Journal(Destination):
         self._started_in_file = set()
 
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
-        if self._redactor is not None:
-            records = [(*record[:3], self._line(decode(record[3]))) for record in records]
         if not records and not self._started_in_file.issuperset(open_steps):
             self._write([], open_steps)
         for chunk in chunks(records, self._files.write_bytes):
@@ -59,12 +57,15 @@ class Journal(Destination):
     def _write(self, records: list[Record], open_steps: OpenSteps) -> None:
         """Only open steps need their starts written. Each file repeats them, to stand alone."""
         steps = count_steps(records)
+        lines = [line for _, _, _, line in records]
+        if self._redactor is not None:
+            lines = [self._line(decode(line)) for line in lines]
         try:
             if self._files.rotate():
                 self._started_in_file = set()
             known = self._started_in_file
             starts = [self._line(step) for key, step in open_steps.items() if key not in known]
-            self._files.append(starts, [line for _, _, _, line in records])
+            self._files.append(starts, lines)
         except OSError as error:
             self._ledger.fail(str(error), steps=steps, logs=len(records) - steps)
         else:

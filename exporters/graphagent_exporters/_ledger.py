@@ -42,7 +42,7 @@ class Ledger:
         self.counts = Stats()
         self.given_up = False
         self._losses_at_flush = self._losses_reported = 0
-        self._quiet_until = 0.0
+        self._quiet_until: dict[str, float] = {}
         self._cause = ""
 
     def stats(self) -> Stats:
@@ -64,14 +64,14 @@ class Ledger:
             self.counts.queued -= steps
             self.counts.failed += steps
             self.counts.lost_logs += logs
-        self.warn(cause)
+        self.report(cause)
 
     def drop(self, cause: str, *, steps: int = 0, logs: int = 0) -> None:
         """Count what never got into the queue."""
         with self.lock:
             self.counts.dropped += steps
             self.counts.lost_logs += logs
-        self.warn(cause)
+        self.report(cause)
 
     def give_up(self) -> None:
         """Fail all that is queued, whatever a stuck worker may say later, and report the total."""
@@ -79,20 +79,29 @@ class Ledger:
             self.given_up = True
             undelivered, self.counts.queued = self.counts.queued, 0
             self.counts.failed += undelivered
-        if self.counts._losses > self._losses_reported:
-            self._quiet_until = 0.0
-            self.warn("closed with steps undelivered" if undelivered else self._cause)
+        self._quiet_until.clear()
+        self.report("closed with steps undelivered" if undelivered else None)
 
     def lost_since_last_asked(self) -> bool:
         with self.lock:
             before, self._losses_at_flush = self._losses_at_flush, self.counts._losses
             return self._losses_at_flush > before
 
-    def warn(self, cause: str) -> None:
-        self._cause = cause
-        if monotonic() < self._quiet_until:
-            return
-        self._quiet_until = monotonic() + QUIET_SECONDS
-        stats = self.stats()
-        self._losses_reported = stats._losses
-        logger.warning("%s: %s. So far: %s", self.name, cause, stats)
+    def report(self, cause: str | None = None) -> None:
+        """Log the latest cause and the totals, if more was lost and it is time to."""
+        self._cause = cause or self._cause
+        if self.counts._losses > self._losses_reported and self._is_time("loss"):
+            stats = self.stats()
+            self._losses_reported = stats._losses
+            logger.warning("%s: %s. So far: %s", self.name, self._cause, stats)
+
+    def warn(self, trouble: str) -> None:
+        """Log what has cost no step yet."""
+        if self._is_time("trouble"):
+            logger.warning("%s: %s", self.name, trouble)
+
+    def _is_time(self, topic: str) -> bool:
+        if monotonic() < self._quiet_until.get(topic, 0):
+            return False
+        self._quiet_until[topic] = monotonic() + QUIET_SECONDS
+        return True

@@ -12,8 +12,8 @@ from weakref import WeakSet
 if TYPE_CHECKING:
     from ._destination import Destination
 
-EXIT_SECONDS = 30
-EXIT_SECONDS_WITHOUT_PROGRESS = 5
+DRAIN_SECONDS = 30
+EXIT_STALL_SECONDS = 5
 
 destinations: WeakSet[Destination] = WeakSet()
 
@@ -27,21 +27,25 @@ def watch_worker_exit() -> None:
             util.Finalize(None, _close_all, exitpriority=0)
 
 
-def _close_all() -> None:
-    """Wait for all at once: for long while steps are leaving, briefly if none are."""
-    closing = {destination: destination._begin_closing() for destination in list(destinations)}
+def drain(these: list[Destination], stall_seconds: float) -> None:
+    """Close them all at once, waiting long while steps are leaving, and briefly if none are."""
+    finished = [destination._begin_closing() for destination in these]
     started = progressed = monotonic()
-    queued = 0
-    while waiting := [done for done in closing.values() if not done.is_set()]:
-        before, queued = queued, sum(destination.stats.queued for destination in closing)
+    delivered = 0
+    while waiting := [done for done in finished if not done.is_set()]:
+        before, delivered = delivered, sum(d.stats.sent + d.stats.skipped for d in these)
         now = monotonic()
-        if queued != before:
+        if delivered > before:
             progressed = now
-        if now > min(started + EXIT_SECONDS, progressed + EXIT_SECONDS_WITHOUT_PROGRESS):
+        if now > min(started + DRAIN_SECONDS, progressed + stall_seconds):
             break
         waiting[0].wait(0.1)
-    for destination in closing:
+    for destination in these:
         destination.close(0)
+
+
+def _close_all() -> None:
+    drain(list(destinations), EXIT_STALL_SECONDS)
 
 
 def _start_afresh() -> None:

@@ -59,6 +59,7 @@ class WaitingRuns:
         self._held: dict[str, _Held] = {}
         self._overflowed: set[str] = set()
         self._warned = False
+        Run.from_entries([])  # its imports happen now: a fork during the worker's could deadlock
 
     def holds_records(self) -> bool:
         return bool(self._held)

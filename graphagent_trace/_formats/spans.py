@@ -1,7 +1,7 @@
 """A run as OpenTelemetry spans: the one mapping, for stored runs and for live export."""
 
 from collections import defaultdict
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from opentelemetry.sdk.resources import Resource
@@ -19,6 +19,9 @@ from .ids import otel_trace_id, span_id
 _SCOPE = InstrumentationScope(names.SCOPE)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)  # without it, span processors ignore a span
 _UNSET = Status(StatusCode.UNSET)
+_MAX_RESOURCES = 256
+
+_resources: dict[tuple[int, str | None], tuple[Resource, Resource]] = {}
 
 
 def to_spans(
@@ -36,7 +39,7 @@ def to_spans(
     trace = int(otel_trace_id(run.trace_id), 16)
     contexts = _Contexts(trace, run.id)
     events = _log_events(run)
-    resources = {name: _resource(resource, name) for name in {step.service for step in run.steps}}
+    resource = resource or Resource.get_empty()
     last_ns = _last_moment(run) if run.partial else 0
     spans = []
     for step in run.steps:
@@ -58,7 +61,7 @@ def to_spans(
                 name,
                 contexts[step.id],
                 parent,
-                resources[step.service],
+                _resource(resource, step.service),
                 attributes,
                 events.get(step.id, ()),
                 links,
@@ -190,9 +193,18 @@ class _HashedOnce(Resource):
         return self._hash
 
 
-@lru_cache(maxsize=256)
-def _resource(base: Resource | None, service: str | None) -> Resource:
-    base = base or Resource.get_empty()
+def _resource(base: Resource, service: str | None) -> Resource:
+    """Cached by the identity of ``base``, for the same reason. The cache keeps it alive."""
+    key = id(base), service
+    known = _resources.get(key)
+    if known is None:
+        if len(_resources) >= _MAX_RESOURCES:
+            _resources.clear()
+        known = _resources[key] = base, _with_service(base, service)
+    return known[1]
+
+
+def _with_service(base: Resource, service: str | None) -> Resource:
     given = str(base.attributes.get(names.SERVICE_NAME, ""))
     if not given or given.startswith("unknown_service"):  # the SDK's own default
         given = names.DEFAULT_SERVICE

@@ -1,0 +1,152 @@
+import asyncio
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+
+from graphagent import Flow, Map, Node, State, subscribe, threaded
+from graphagent_exporters import LiveSpans
+from graphagent_trace import to_spans
+from support import node
+
+
+class App:
+    """An application with OpenTelemetry set up."""
+
+    def __init__(self, **options):
+        memory, provider = InMemorySpanExporter(), TracerProvider(**options)
+        provider.add_span_processor(SimpleSpanProcessor(memory))
+        self.span = provider.get_tracer("app").start_as_current_span
+        self.spans = memory.get_finished_spans
+        self.live = LiveSpans(provider)
+
+    def parents(self):
+        names = {span.context.span_id: span.name for span in self.spans()}
+        return {span.name: span.parent and names[span.parent.span_id] for span in self.spans()}
+
+
+@pytest.fixture
+def app(caplog):
+    yield App()
+    assert not [line for line in caplog.get_records("call") if line.levelname == "ERROR"]
+
+
+async def test_spans_nest_both_ways_in_branches_and_threads(app):
+    both = asyncio.Barrier(2)
+
+    async def left(state):
+        with app.span("query"), state.step("parse"):
+            await both.wait()
+        return True
+
+    async def right(state):
+        await both.wait()
+        return await asyncio.to_thread(blocking, "read")
+
+    def blocking(name):
+        with app.span(name):
+            return True
+
+    nodes = [Node("left", left), Node("right", right)]
+    nodes.append(Node("last", threaded(lambda state: blocking("write"))))
+    with app.span("request") as request:
+        assert await Flow(nodes, observers=[app.live]).run("(left & right) >> last", State())
+        assert trace.get_current_span() is request
+
+    assert app.parents() == {
+        "request": None,
+        "invoke_workflow flow": "request",
+        **dict.fromkeys(["left", "right", "last"], "invoke_workflow flow"),
+        **{"query": "left", "parse": "query", "read": "right", "write": "last"},
+    }
+    spans = {span.name: span for span in app.spans()}
+    assert {link.context.span_id for link in spans["last"].links} == {
+        spans[name].context.span_id for name in ("left", "right")
+    }
+
+
+async def test_a_thousand_runs_at_once_stay_apart(app):
+    everyone = asyncio.Barrier(1000)
+
+    async def work(state):
+        await everyone.wait()
+        with app.span(f"query {state.trace_id}"):
+            return True
+
+    async def serve(number):
+        with app.span(f"request {number}"):
+            await flow.run("work", State(trace_id=str(number)))
+
+    flow = Flow([Node("work", work)], observers=[app.live])
+    await asyncio.gather(*map(serve, range(1000)))
+
+    spans = {span.context.span_id: span for span in app.spans()}
+    queries = [span for span in spans.values() if span.name.startswith("query")]
+    assert len(queries) == 1000
+    for query in queries:
+        number, step = query.name.split()[1], spans[query.parent.span_id]
+        assert step.attributes["graphagent.trace_id"] == number
+        assert spans[spans[step.parent.span_id].parent.span_id].name == f"request {number}"
+
+
+async def test_live_spans_say_what_stored_ones_do(app):
+    async def item(state, value):
+        state.log("seen", {"value": value, "step_count": 7})
+        state.annotate(model="m", input_tokens=1, nested={"a": 1})
+        return 1 / value
+
+    def content(span):
+        events = [(e.name, e.timestamp, dict(e.attributes)) for e in span.events]
+        status = span.status.status_code, span.status.description
+        return span.start_time, span.end_time, span.name, dict(span.attributes), events, status
+
+    state = State({"values": [1, 0]}, tags={"v": 1})
+    nodes = [Map("map", item, over="values", into="out", retries=1), node("end")]
+    await Flow(nodes, observers=[app.live]).run("map >> end", state)
+    assert sorted(map(content, app.spans())) == sorted(map(content, to_spans(state)))
+
+
+def test_a_traceparent_serves_when_no_span_is_current(app):
+    state = State(traceparent=f"00-{'ab' * 16}-{'cd' * 8}-01")
+    with subscribe(app.live), state.step("run"):
+        pass
+    [root] = app.spans()
+    assert (root.context.trace_id, root.parent.span_id) == (int("ab" * 16, 16), int("cd" * 8, 16))
+
+
+async def test_the_providers_sampler_and_limits_apply():
+    off, limited = App(sampler=ALWAYS_OFF), App(span_limits=SpanLimits(max_links=1))
+    for app in (off, limited):
+        assert await Flow(map(node, "abc"), observers=[app.live]).run("(a & b) >> c", State())
+
+    [join] = [span for span in limited.spans() if span.name == "c"]
+    assert not off.spans()
+    assert (join.dropped_links, join.attributes["graphagent.after"]) == (1, (1, 2))
+
+
+@pytest.mark.parametrize("closed_elsewhere", [False, True])
+async def test_an_abandoned_generator_misplaces_no_later_span(app, closed_elsewhere):
+    async def stream(state):
+        with state.step("stream"):
+            yield
+
+    async def read(state):
+        state["stream"] = stream(state)
+        await anext(state["stream"])
+        if closed_elsewhere:
+            await asyncio.ensure_future(state["stream"].aclose())
+            with state.step("then"):
+                pass
+        return True
+
+    state = State()
+    await Flow([Node("read", read), node("next")], observers=[app.live]).run("read >> next", state)
+    await state["stream"].aclose()
+
+    parents = app.parents()
+    assert parents["stream"] == parents.get("then", "read") == "read"
+    assert parents["next"] == "invoke_workflow flow"
+    assert not trace.get_current_span().get_span_context().is_valid
