@@ -1,0 +1,68 @@
+# Each target does its own set-up, in the virtual environment $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet
+export OMP_NUM_THREADS ?= 1
+
+.PHONY: demo test test-real test-all lint tools bench soak release-check clean
+
+demo: $(VENV)/.base
+	@rm -rf demo
+	$(BIN)/graphagent run --journal demo/journal examples/rag.py
+	$(BIN)/graphagent show demo/journal
+	$(BIN)/graphagent export demo/journal --format mermaid -o demo/run.mmd
+	$(BIN)/graphagent export demo/journal --format edges -o demo/edges.json
+	$(BIN)/graphagent export demo/journal --format otlp -o demo/spans.jsonl
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -m "not real"
+
+test-real: $(VENV)/.real tools
+	$(BIN)/pytest -q -m real
+
+test-all: test test-real
+
+lint: $(VENV)/.real
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+release-check: $(VENV)/.test
+	PYTHON=$(abspath $(BIN))/python .ci/release
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/engine.py
+
+soak: $(VENV)/.bench
+	$(BIN)/python benchmarks/soak.py
+
+tools: .tools/jaeger .tools/mermaid
+
+clean:
+	rm -rf $(VENV) .tools demo
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --upgrade "pip>=25.1"
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(INSTALL) --editable ".[dev,data]" --group test
+	@touch $@
+
+$(VENV)/.real: $(VENV)/.test
+	$(INSTALL) --editable ".[gnn,dask]" --group real
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.base
+	$(INSTALL) --group bench
+	@touch $@
+
+.tools/jaeger:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge jaeger-all-in-one
+
+.tools/mermaid:
+	npm install --silent --no-package-lock --prefix $@ mermaid@13 m11@npm:mermaid@11
