@@ -20,8 +20,9 @@ COLUMNS = (
     "EndTimeUnixNano",
 )
 
-# The header may come after a title. Its first separator is the table's.
-_HEADER = re.compile(r"^(?=.*span[ _]?id)[^\n,;\t|]*([,;\t|])", re.IGNORECASE | re.MULTILINE)
+# The header may come after a title, and has no colon as JSON would. Its first separator is
+# the table's.
+_HEADER = re.compile(r"^(?!.*:)(?=.*span[ _]?id)[^\n,;\t|]*([,;\t|])", re.IGNORECASE | re.MULTILINE)
 # Kubernetes names a Deployment's pods <deployment>-<template hash>-<five characters>.
 _POD_SUFFIX = re.compile(r"-[0-9a-z]{5,10}-[0-9a-z]{5}\Z")
 

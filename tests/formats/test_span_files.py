@@ -184,6 +184,7 @@ def test_a_torn_last_line_of_spans_is_skipped(read):
 
 REFUSED = {
     r":1: expected a JSON object": b"\x89PNG\r\n\x1a\n" + bytes(range(256)),
+    r":1: .*but found '// Monday": "// Monday\n" + jaeger(*SPANS),
     r": JSON with no .*not a journal": '{"name": "shop"}',
     r":2: JSON is malformed": otlp(*SPANS) + "{oops}\n" + otlp(*SPANS),
     r":\d\d: Input data was truncated": jaeger(*SPANS)[:500],
