@@ -44,6 +44,8 @@ def command(
         raise click.UsageError("the outcome model is a GNN; leave out --method")
     if not output.parent.is_dir():  # said now, and not after minutes of training
         raise ValueError(f"{output}: the folder {output.parent} does not exist")
+    if output.resolve() in [Path(source).resolve() for source in selection.sources]:
+        raise ValueError(f"{output}: this is a source, and the model would overwrite it")
     if outcome:
         OutcomeModel.train(selection.runs(), seed=seed).save(output)
     else:

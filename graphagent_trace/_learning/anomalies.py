@@ -96,7 +96,7 @@ class AnomalyModel:
         observations = observe(run)
         expectations = self._learned.steps.expect(run, observations)
         usual_seconds = self._learned.run_seconds.get(run.name, run.root.duration or 0)
-        found = gather(observations, expectations, usual_seconds)
+        found = gather(run, observations, expectations, usual_seconds)
 
         owner = attrgetter("service" if crosses_services(run) else "node")
         shares = {str(owner(step)): 0.0 for step in run.steps}
@@ -106,7 +106,9 @@ class AnomalyModel:
             # Less than the sum, or many small doubts would outweigh one sure sign.
             name = str(owner(evidence.step))
             shares[name] = math.hypot(shares[name], evidence.strength)
-        worst = max(found, key=lambda evidence: (shares[str(owner(evidence.step))], evidence[0]))
+        worst = max(
+            found, key=lambda evidence: (shares[str(owner(evidence.step))], evidence.strength)
+        )
         return Anomaly(sum(shares.values()), worst.step, worst.reason, worst.detail, shares)
 
     @staticmethod

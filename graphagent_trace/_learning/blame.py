@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .._run import Step
+from .._analysis.failures import _source
+from .._analysis.tree import Tree
+from .._run import Run, Step
+from .._views.mermaid.text import time_label
 from .observations import JITTER, Amount, Expectation, Observation
 
 Reason = Literal["slow", "failed", "unusual path"]
@@ -31,11 +34,12 @@ class Evidence(NamedTuple):
 
 
 def gather(
+    run: Run,
     observations: Sequence[Observation],
     expectations: Sequence[Expectation | None],
     usual_run_seconds: float,
 ) -> list[Evidence]:
-    origins = _failure_origins(observations)
+    origins = _failure_origins(run, observations)
     namesakes = Counter(seen.name for seen in observations)
     found: list[Evidence] = []
     for seen, expected in zip(observations, expectations, strict=True):
@@ -50,14 +54,16 @@ def gather(
     return [evidence for evidence in found if evidence.strength > 0]
 
 
-def _failure_origins(observations: Sequence[Observation]) -> dict[int, Step]:
-    """For each step that failed or gave False, the last inside it that did, as deep as that goes."""
+def _failure_origins(run: Run, observations: Sequence[Observation]) -> dict[int, Step]:
+    """For each step that failed or gave False, the step in which that began."""
+    failures = [seen.step for seen in observations if seen.ending not in ("OK", None)]
+    if not failures:
+        return {}
+    tree = Tree(run)
     origins: dict[int, Step] = {}
-    inside: dict[int | None, Step] = {}
-    for seen in reversed(observations):
-        if seen.ending not in ("OK", None):
-            origin = origins[seen.step.id] = inside.get(seen.step.id, seen.step)
-            inside.setdefault(seen.step.parent, origin)
+    for step in reversed(failures):  # children first
+        source = _source(tree, step)
+        origins[step.id] = step if source is None else origins.get(source.id, source)
     return origins
 
 
@@ -80,7 +86,7 @@ def _delay(
         return
     usual = max(math.exp(expected.middle) - JITTER, 0)
     size = math.log1p((seen.own_seconds - usual) / (MATERIAL_SHARE * usual_run_seconds + JITTER))
-    times = f"{_seconds(seen.own_seconds)}, usually {_seconds(usual)}"
+    times = f"{time_label(seen.own_seconds)}, usually {time_label(usual)}"
     if seen.callee is None:
         yield Evidence(surprise * size, seen.step, "slow", f"own time {times}")
     else:
@@ -112,7 +118,3 @@ def _excess(value: float, expected: Amount) -> float:
     """The logarithm of how many times likelier the middle was than this value; 0 below it."""
     spreads = max(value - expected.middle, 0) / expected.spread
     return (TAIL + 1) / 2 * math.log1p(spreads**2 / TAIL)
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:,.2f} s"

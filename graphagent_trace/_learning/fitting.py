@@ -17,8 +17,9 @@ with needs_extra("gnn"):
 BATCH_STEPS = 800
 UPDATES_A_ROUND = 100
 MAX_STEPS_A_ROUND = 400_000
-ROUNDS = 25
-PATIENCE = 6
+ROUNDS = 12
+PATIENCE = 3
+LEAST_GAIN = 0.001
 HELD_BACK = 0.15
 FORGOTTEN_WORDS = 0.02
 
@@ -57,8 +58,9 @@ def fit(runs: Sequence[Sequence[Example]], shapes: Shapes, loss: Loss, seed: int
                 optimizer.step()
                 for name, weight in weights.items():
                     averaged[name].lerp_(weight.detach(), 0.03)
-            held_back_loss = sum(float(loss(averaged, *part)) * len(part[1]) for part in latest)
-            if held_back_loss < best_loss:
+            losses = [float(loss(averaged, *part)) for part in latest]
+            held_back_loss = np.average(losses, weights=[len(targets) for _, targets in latest])
+            if held_back_loss < best_loss - LEAST_GAIN:
                 best, best_loss, best_round = _plain(averaged), held_back_loss, this_round
             elif this_round - best_round >= PATIENCE:
                 break

@@ -103,11 +103,11 @@ def add_up(rows: Array, groups: Array, size: int) -> Array:
     return sums
 
 
-def body_shapes(words: int, numbers: int) -> Shapes:
-    shapes = {"words": (words + 1, WIDTH), **dense_shapes("numbers", numbers, WIDTH)}
+def body_shapes(words: int, numbers: int, width: int) -> Shapes:
+    shapes = {"words": (words + 1, width), **dense_shapes("numbers", numbers, width)}
     for layer in range(LAYERS):
-        shapes |= dense_shapes(f"own{layer}", WIDTH, WIDTH)
-        shapes[f"heard{layer}"] = (len(RELATIONS) * WIDTH, WIDTH)
+        shapes |= dense_shapes(f"own{layer}", width, width)
+        shapes[f"heard{layer}"] = (len(RELATIONS) * width, width)
     return shapes
 
 
@@ -130,8 +130,10 @@ def embed_steps(weights: Weights, batch: Batch, add_up: AddUp) -> Array:
     return rows
 
 
-def check_shapes(weights: SavedWeights, shapes: Shapes) -> None:
-    for name, (height, width) in shapes.items():
+def check_shapes(weights: SavedWeights, shapes: Callable[[int], Shapes]) -> None:
+    """Raises ValueError unless the weights make a network, of whatever width they were saved."""
+    [first, *_] = weights.get("words") or [[]]
+    for name, (height, width) in shapes(len(first) or WIDTH).items():
         if [len(row) for row in weights.get(name, ())] != [width] * height:
             raise ValueError(f"the weights {name!r} should be {height} by {width}")
 

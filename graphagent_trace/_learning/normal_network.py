@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import msgspec
@@ -29,7 +29,7 @@ class NormalNetwork(msgspec.Struct, tag_field="method", tag="gnn", dict=True):
     weights: SavedWeights
 
     def __post_init__(self) -> None:
-        network.check_shapes(self.weights, _shapes(self.words, self.answers))
+        network.check_shapes(self.weights, partial(_shapes, self.words, self.answers))
 
     @classmethod
     def fit(cls, runs: Sequence[Run], seed: int) -> Self:
@@ -48,7 +48,9 @@ class NormalNetwork(msgspec.Struct, tag_field="method", tag="gnn", dict=True):
             [Example(_graph(run, observations, vocabulary), _targets(observations, keys))]
             for run, observations in zip(runs, observed, strict=True)
         ]
-        return cls(words, answers, fit(examples, _shapes(words, answers), _loss, seed))
+        return cls(
+            words, answers, fit(examples, _shapes(words, answers, network.WIDTH), _loss, seed)
+        )
 
     def expect(self, run: Run, observations: Sequence[Observation]) -> list[Expectation | None]:
         weights, vocabulary, keys = self._loaded
@@ -99,11 +101,11 @@ def _targets(observations: Sequence[Observation], keys: Sequence[Vocabulary]) ->
     return np.array(rows, np.float32)
 
 
-def _shapes(words: Sequence[str], answers: Sequence[Sequence[str]]) -> Shapes:
-    shapes = network.body_shapes(len(words), numbers=1)
-    shapes |= network.dense_shapes("amounts", network.WIDTH, 4)
+def _shapes(words: Sequence[str], answers: Sequence[Sequence[str]], width: int) -> Shapes:
+    shapes = network.body_shapes(len(words), numbers=1, width=width)
+    shapes |= network.dense_shapes("amounts", width, 4)
     for question, known in zip(QUESTIONS, answers, strict=True):
-        shapes |= network.dense_shapes(question, network.WIDTH, len(known) + 1)
+        shapes |= network.dense_shapes(question, width, len(known) + 1)
     return shapes
 
 

@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import median
 from typing import Annotated, Self
 
 import msgspec
+import numpy as np
 
 from .._run import Run
 from .observations import Amount, Choice, Expectation, Observation, observe
@@ -15,9 +15,9 @@ Counts = dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**53)]]
 Logarithm = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 Spread = Annotated[float, msgspec.Meta(ge=1e-3, le=100)]
 
-MAD_TO_SIGMA = 1.4826
-# A spread starts wide, and narrows to the measured one as a step is seen more often.
-PRIOR_SPREAD, PRIOR_WEIGHT = 1.0, 2
+NINTH_DECILE_IN_SPREADS = 1.28  # as in a normal distribution
+# A spread starts at a guess, and moves to the measured one as a step is seen more often.
+PRIOR_SPREAD, PRIOR_WEIGHT = 0.5, 2
 LEAST_SPREAD = 0.2
 # The share of all new things that one new thing is taken to have.
 NOVELTY = 0.05
@@ -74,8 +74,9 @@ class NormalTables(msgspec.Struct, tag_field="method", tag="statistics"):
 
 
 def _middle_and_spread(values: Sequence[float]) -> tuple[float, float]:
-    middle = median(values)
-    spread = MAD_TO_SIGMA * median(abs(value - middle) for value in values)
+    # Only the upper side counts, where a cache's misses lie; the top tenth may be anomalies.
+    middle, high = np.quantile(values, [0.5, 0.9]).tolist()
+    spread = (high - middle) / NINTH_DECILE_IN_SPREADS
     squares = len(values) * spread**2 + PRIOR_WEIGHT * PRIOR_SPREAD**2
     return middle, max(math.sqrt(squares / (len(values) + PRIOR_WEIGHT)), LEAST_SPREAD)
 

@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from operator import attrgetter
 from typing import NamedTuple
 
-from .._analysis.critical_path import Tree
+from .._analysis.tree import Tree
 from .._run import Run, Step
 from .history import step_names
 
@@ -84,6 +83,7 @@ def observe(run: Run) -> list[Observation]:
     for step in run.steps:
         for cause in step.after:
             effects[cause].add(names[step.id])
+    own_ns = tree.own_times()
     has_gaps = run.steps[-1].id >= len(run.steps)
     observations = []
     for step in run.steps:
@@ -98,7 +98,7 @@ def observe(run: Run) -> list[Observation]:
                 names[step.id],
                 callees.get(step.id),
                 # The time of lost children would pass for their parent's.
-                None if has_gaps and children else _own_seconds(tree, step, children),
+                None if has_gaps and children else max(own_ns[step.id], 0) / 1e9,
                 len(children),
                 ending,
                 _listed(first) if has_path else None,
@@ -120,11 +120,3 @@ def _ending(step: Step) -> str | None:
 
 def _listed(names: set[str]) -> str:
     return " & ".join(sorted(names)) or NOTHING
-
-
-def _own_seconds(tree: Tree, step: Step, children: list[Step]) -> float:
-    cursor, end_ns, own_ns = step.start_ns, tree.ends[step.id], 0
-    for child in sorted(children, key=attrgetter("start_ns")):
-        own_ns += max(min(child.start_ns, end_ns) - cursor, 0)
-        cursor = max(cursor, tree.ends[child.id])
-    return (own_ns + max(end_ns - cursor, 0)) / 1e9

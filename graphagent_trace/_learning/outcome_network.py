@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import msgspec
@@ -36,7 +36,7 @@ class OutcomeNetwork(msgspec.Struct, dict=True):
     weights: SavedWeights
 
     def __post_init__(self) -> None:
-        network.check_shapes(self.weights, _shapes(self.words))
+        network.check_shapes(self.weights, partial(_shapes, self.words))
 
     @classmethod
     def fit(cls, runs: Sequence[Run], seed: int) -> Self:
@@ -59,7 +59,7 @@ class OutcomeNetwork(msgspec.Struct, dict=True):
             ]
             for run, questions in zip(runs, asked, strict=True)
         ]
-        return cls(words, fit(examples, _shapes(words), _loss, seed))
+        return cls(words, fit(examples, _shapes(words, network.WIDTH), _loss, seed))
 
     def predict(self, known: Run, time_ns: int) -> tuple[float, float]:
         """The probability of failure, and the seconds left."""
@@ -127,11 +127,11 @@ def _scaled(duration_ns: int) -> float:
     return math.log1p(max(duration_ns, 0) / 1e9 / JITTER) / SECONDS_SCALE
 
 
-def _shapes(words: Sequence[str]) -> Shapes:
-    shapes = network.body_shapes(len(words), NUMBERS)
+def _shapes(words: Sequence[str], width: int) -> Shapes:
+    shapes = network.body_shapes(len(words), NUMBERS, width)
     for name in ("pool", "all", "open"):
-        shapes |= network.dense_shapes(name, network.WIDTH, network.WIDTH)
-    return shapes | network.dense_shapes("outcome", network.WIDTH, 2)
+        shapes |= network.dense_shapes(name, width, width)
+    return shapes | network.dense_shapes("outcome", width, 2)
 
 
 def _forward(weights: Weights, batch: Batch, add_up: AddUp) -> Array:

@@ -23,7 +23,9 @@ class Document(msgspec.Struct):
 
 def write_model(path: str | os.PathLike[str], format_name: str, model: object) -> None:
     """Leaves either the whole model at ``path`` or what was there before."""
-    target = Path(path)
+    target = Path(path).resolve()  # a link stays a link
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path}: a model can replace only an ordinary file")
     document = Document(format_name, VERSION, msgspec.Raw(msgspec.json.encode(model)))
     draft = target.parent / f".model-{os.urandom(8).hex()}.tmp"
     try:
