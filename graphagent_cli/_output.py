@@ -2,22 +2,27 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
+import click
 
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
     """Write UTF-8 text. The path ``-`` means stdout."""
     encoded = (part.encode() for part in parts)
-    if str(path) == "-":
-        sys.stdout.buffer.writelines(encoded)
-        sys.stdout.buffer.flush()
-    elif path.exists() and not path.is_file():  # a pipe or a device can't be replaced
-        with path.open("wb") as stream:
-            stream.writelines(encoded)
-    else:
+    if str(path) != "-" and (path.is_file() or not path.exists()):
         _replace(path, encoded)
+        return
+    # A pipe or a device can't be replaced, so it gets nothing until all is ready.
+    with SpooledTemporaryFile(max_size=2**24) as spool:
+        for part in encoded:
+            spool.write(part)
+        spool.seek(0)
+        with click.open_file(str(path), "wb") as stream:
+            shutil.copyfileobj(spool, stream)
+            stream.flush()
 
 
 def _replace(path: Path, parts: Iterable[bytes]) -> None:

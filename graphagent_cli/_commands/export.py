@@ -11,9 +11,9 @@ import click
 
 import graphagent_trace as trace
 
+from .._graphml import graphml
 from .._output import write_whole
 from .._sources import Selection, reads_runs
-from .._terminal import printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
@@ -34,29 +34,6 @@ def _gantt(runs: Iterator[Run]) -> Iterable[str]:
     yield trace.to_mermaid(run, style="gantt")
 
 
-def _graphml(runs: Iterator[Run]) -> Iterable[str]:
-    import networkx as nx
-
-    def storable(data: dict[str, object]) -> dict[str, object]:
-        # GraphML has no null, and XML no control characters.
-        known = {key: value for key, value in data.items() if value is not None}
-        return {key: printable(v) if isinstance(v, str) else v for key, v in known.items()}
-
-    whole: nx.DiGraph[str] = nx.DiGraph()
-    for run in runs:
-        graph, prefix = trace.to_networkx(run), printable(run.id)
-        shared = {"run": run.id, "trace_id": run.trace_id, "partial": run.partial}
-        for step, data in graph.nodes(data=True):
-            # An attribute has one type, and a result may be an action's name.
-            result = None if data["result"] is None else str(data["result"])
-            own = {**data, **shared, "step": step, "result": result}
-            whole.add_node(f"{prefix}:{step}", **storable(own))
-        for source, target, data in graph.edges(data=True):
-            whole.add_edge(f"{prefix}:{source}", f"{prefix}:{target}", **storable(data))
-    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
-    yield from (f"{line}\n" for line in nx.generate_graphml(whole, named_key_ids=True))
-
-
 def _edges(runs: Iterator[Run]) -> Iterable[str]:
     import msgspec
 
@@ -67,17 +44,17 @@ def _edges(runs: Iterator[Run]) -> Iterable[str]:
 
 
 def _otlp(runs: Iterator[Run]) -> Iterable[str]:
-    return (trace.to_otlp_json(run).rstrip("\n") + "\n" for run in runs)
+    return (trace.to_otlp_json(run) + "\n" for run in runs)
 
 
 def _jaeger(runs: Iterator[Run]) -> Iterable[str]:
-    yield trace.to_jaeger_json(runs).rstrip("\n") + "\n"
+    yield trace.to_jaeger_json(runs) + "\n"
 
 
 FORMATS = {
     "mermaid": _mermaid,
     "gantt": _gantt,
-    "graphml": _graphml,
+    "graphml": graphml,
     "edges": _edges,
     "otlp": _otlp,
     "jaeger": _jaeger,

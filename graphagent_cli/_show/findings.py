@@ -1,6 +1,6 @@
 """What the analyses say about one run, arranged for showing."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Container, Iterator
 
 import msgspec
@@ -18,7 +18,6 @@ class Findings:
     """A run, and look-ups by step id.
 
     Attributes:
-        critical: The stretches in which the run was waiting for a step itself.
         in_flight: The unfinished steps that have no unfinished step inside them.
         end_ns: When the run ended, or was last heard of.
     """
@@ -29,11 +28,8 @@ class Findings:
         self.slack = slack(run)
         self.origin = failure_origin(run) if run.failed else None
 
-        path = critical_path(run)
-        self.end_ns = path[-1].end_ns
-        self.critical: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        for step, start_ns, end_ns in path:
-            self.critical[step.id].append((start_ns, end_ns))
+        self.path = critical_path(run)
+        self.end_ns = self.path[-1].end_ns
 
         self.children: dict[int, list[Step]] = {}
         for step in run.steps[1:]:
@@ -70,6 +66,9 @@ class Findings:
 
     def as_json(self) -> dict[str, object]:
         run = self.run
+        critical_ns: Counter[int] = Counter()
+        for step, start_ns, end_ns in self.path:
+            critical_ns[step.id] += end_ns - start_ns
         return {
             "run": run.id,
             "trace_id": run.trace_id,
@@ -87,7 +86,7 @@ class Findings:
                     **msgspec.structs.asdict(step),
                     "duration": step.duration,
                     "slack": self.slack.get(step.id),
-                    "critical_time": sum(b - a for a, b in self.critical.get(step.id, ())) / 1e9,
+                    "critical_time": critical_ns[step.id] / 1e9,
                 }
                 for step in run.steps
             ],

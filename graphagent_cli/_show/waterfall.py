@@ -32,6 +32,18 @@ class Waterfall:
         self.bar_width = max(width - len(self._table("", "", "", "")) - 1, 16)
         self.start_ns = findings.run.root.start_ns
         self.total_ns = max(findings.end_ns - self.start_ns, 1)
+        self.critical = self._critical_stretches()
+
+    def _critical_stretches(self) -> dict[int, list[tuple[int, int]]]:
+        """By step id. Those of a step that is not shown go to the nearest one around it."""
+        rows: dict[int | None, int] = {}
+        for step in self.findings.run.steps:
+            rows[step.id] = step.id if step.id in self.shown else rows.get(step.parent, 0)
+        stretches: dict[int, list[tuple[int, int]]] = {}
+        for row, group in groupby(self.findings.path, lambda segment: rows[segment.step.id]):
+            segments = list(group)
+            stretches.setdefault(row, []).append((segments[0].start_ns, segments[-1].end_ns))
+        return stretches
 
     def lines(self) -> Iterator[str]:
         axis = "0" + duration(self.total_ns / 1e9).rjust(self.bar_width - 1)
@@ -79,7 +91,7 @@ class Waterfall:
         )
         is_parent = step.id in findings.children
         marks = dict.fromkeys(extent, AROUND if is_parent else OFF_PATH)
-        for start_ns, end_ns in findings.critical.get(step.id, ()):
+        for start_ns, end_ns in self.critical.get(step.id, ()):
             # A parent has a sliver of its own between any two children; those would fill its bar.
             if not is_parent or (end_ns - start_ns) * self.bar_width * 2 >= self.total_ns:
                 marks.update(dict.fromkeys(self._columns(start_ns, end_ns), CRITICAL))

@@ -3,7 +3,7 @@ import json
 import networkx as nx
 import pytest
 
-from graphagent_trace import load, to_edge_list, to_mermaid
+from graphagent_trace import load, to_edge_list, to_mermaid, to_networkx
 from view_cases import agent, record
 
 
@@ -34,8 +34,11 @@ def test_graphml(cli, runs, tmp_path):
     assert sorted(map(len, nx.weakly_connected_components(graph))) == [4, 6]
     decide, search = f"{runs[1].id}:2", f"{runs[1].id}:3"
     assert graph.edges[decide, search] == {"kind": "route", "action": "search"}
-    assert graph.nodes[decide]["start_ns"] == runs[1].steps[2].start_ns
-    assert graph.nodes[decide]["trace_id"] == r"<é>\x00"
+    known = {
+        key: value for key, value in to_networkx(runs[1]).nodes[2].items() if value is not None
+    }
+    added = {"run": runs[1].id, "trace_id": r"<é>\x00", "step": 2, "partial": False}
+    assert graph.nodes[decide] == known | added
 
 
 def test_edges(cli, runs):
@@ -61,6 +64,7 @@ def test_a_failure_leaves_the_old_output(cli, runs, tmp_path):
     assert "bad.jsonl" in done.stderr
     assert (tmp_path / "out").read_text() == "precious"
     assert {path.name for path in tmp_path.iterdir()} == {".graphagent", "bad.jsonl", "out"}
+    assert cli("export", ".graphagent", "bad.jsonl", "--format", "edges").stdout == ""
 
 
 @pytest.mark.parametrize("through_folder", [False, True])

@@ -4,11 +4,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from collectors import Receiver
 from graphagent_trace import load
 from support import ROOT, run_python
 
@@ -152,19 +151,9 @@ def test_a_journal_that_cannot_be_written_is_reported(cli, script):
 
 
 def test_spans_reach_a_collector(cli, script):
-    bodies = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        done = cli("run", "--otlp", f"http://127.0.0.1:{server.server_port}", script("go()"))
-        server.shutdown()
-    assert b"invoke_workflow job" in b"".join(bodies)
+    with Receiver() as receiver:
+        done = cli("run", "--otlp", receiver.url, script("go()"))
+    assert {span.name for span in receiver.spans} == {"invoke_workflow job", "work"}
     assert "2 steps sent to the collector" in done.stderr
 
 

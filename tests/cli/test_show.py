@@ -100,6 +100,14 @@ def test_a_large_map_is_folded_to_its_troubles(show):
     assert show(run, "--all", columns=120).count("embed.item") == 202
 
 
+def test_a_folded_map_shows_its_items_share_of_the_critical_path(show):
+    limits = {"map.items": 20, "map.concurrency": 1}
+    items = [step(2 + i, "m.item", i, i + 1, parent=1) for i in range(20)]
+    text = show(made_up(20, step(1, "m", 0, 20, attributes=limits), *items))
+    (row,) = [line for line in text.splitlines() if line.startswith("  m  ")]
+    assert row.endswith("█" * 30)
+
+
 @pytest.mark.parametrize("run", [lambda: chain("ab" * 2000), lambda: tower(4000)])
 def test_long_and_deep_runs_fit_a_page(show, run):
     lines = show(run()).splitlines()
