@@ -1,6 +1,6 @@
 """The report of 10,000 simulated runs: its size, and the time to write, open and search it.
 
-python benchmarks/report.py [FOLDER]    keeps report.html, and a picture of it, in FOLDER
+python benchmarks/report.py [FOLDER]    keeps report.html, and two pictures of it, in FOLDER
 """
 
 import random
@@ -62,25 +62,26 @@ class Simulation:
         usage = {"model": "small", "input_tokens": read, "output_tokens": written, "cost_usd": cost}
         return self.step(name, seconds, *args, attributes=usage, **more)
 
+    def happens(self, rate):
+        return self.chance.random() < rate
+
     def run(self):
-        happens = lambda rate: self.chance.random() < rate  # noqa: E731
         classify = self.model("classify", 0.22)
         search = self.step("search_docs", 0.3, [classify])
         self.logs.append(Log(search.end_ns - 1000, "found passages", search.id, {"count": 6}))
         limited = ("RateLimitError", "429: the orders API allows 50 calls a second")
-        orders = self.step(
-            "get_orders", 0.25 * self.version, [classify], error=happens(0.05) and limited or None
-        )
+        error = limited if self.happens(0.05) else None
+        orders = self.step("get_orders", 0.25 * self.version, [classify], error=error)
         if orders.failed:
             self.logs.append(Log(orders.end_ns - 1000, "backing off", orders.id))
             orders = self.step("get_orders", 0.6, [orders], "retry", attempt=2)
         causes, via = [search, orders], "next"
         for _ in range(3):
-            late = ("TimeoutError", "no answer within 5 s") if happens(0.015) else None
+            late = ("TimeoutError", "no answer within 5 s") if self.happens(0.015) else None
             last = self.model("draft", 5 if late else 0.9, causes, via, error=late)
             if late:
                 break
-            last = self.model("review", 0.35, [last], result=happens(0.75))
+            last = self.model("review", 0.35, [last], result=self.happens(0.75))
             causes, via = [last], "loop"
             if last.result:
                 break
@@ -120,9 +121,10 @@ def measure_page(path):
 
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1360, "height": 940})
+        page = browser.new_page(viewport={"width": 1360, "height": 900})
         loads = []
         for _ in range(5):
+            page.goto("about:blank")
             page.goto(path.as_uri())
             frame = "new Promise(d => requestAnimationFrame(() => d(performance.now())))"
             loads.append(page.evaluate(frame))
@@ -132,6 +134,9 @@ def measure_page(path):
         searches = [page.evaluate(TIME_TO_FRAME, ["#search", query]) for query in queries]
         rows = [f"#run-table tbody tr:nth-child({row})" for row in range(1, 10)]
         opens = [page.evaluate(TIME_TO_FRAME, [row, None]) for row in rows]
+        page.locator("#paths button").nth(1).click()
+        page.emulate_media(color_scheme="dark")
+        page.locator("#run").screenshot(path=path.with_name("report-run.png"))
         browser.close()
     for label, times, target in (
         ("load the page", loads, 1000),

@@ -28,8 +28,9 @@ def to_html(run: Run) -> str:
     """Static HTML of bounded size. A long run shows its failed and its longest steps."""
     picture = _Picture(run)
     outcome = "failed" if run.failed else run.root.status
-    facts = [outcome, _duration(run.root), f"{len(run.steps):,} steps"]
-    facts += ["partial"] * run.partial + [f"trace {_text(run.trace_id, 64)}"]
+    count = f"{len(run.steps):,} step{'s' if len(run.steps) > 1 else ''}"
+    trace = f"trace <bdi>{_text(run.trace_id, 64)}</bdi>"
+    facts = filter(None, [outcome, _duration(run.root), count, "partial" * run.partial, trace])
     notes = [f'<span style="color:{_WAITED}">■</span> critical path']
     if len(picture.rows) < len(run.steps):
         notes.append(f"showing {len(picture.rows)} steps: the failed and the longest")
@@ -39,7 +40,7 @@ def to_html(run: Run) -> str:
     # The classes keep MathJax from reading a name's dollar signs as mathematics.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.6 system-ui,sans-serif">'
-        f"<div><b>{_text(run.name, 80)}</b> · {' · '.join(facts)}</div>"
+        f"<div><b><bdi>{_text(run.name, 80)}</bdi></b> · {' · '.join(facts)}</div>"
         f"{picture.svg()}{_failure(picture.origin)}"
         f'<div style="opacity:.75;font-size:12px">{" · ".join(notes)}</div></div>'
     )
@@ -93,9 +94,9 @@ class _Picture:
     def _row(self, step: Step, depth: int) -> Iterator[str]:
         y, indent = self.y[step.id], min(depth, MAX_INDENT)
 
-        def bar(start_ns: int, end_ns: int, paint: str) -> str:
+        def bar(start_ns: int, end_ns: int, paint: str, least: float = 1.5) -> str:
             left = self._x(start_ns)
-            width = max(self._x(end_ns) - left, 1.5)
+            width = max(self._x(end_ns) - left, least)
             return f'<rect x="{left}" y="{y - 6}" width="{width:.1f}" height="12" rx="2" {paint}/>'
 
         name = _text(step.node, _NAME_CELLS - 2 * indent)
@@ -104,8 +105,9 @@ class _Picture:
         faint = f'fill="{_FAILED if step.failed else _OTHER}" opacity=".4"'
         yield bar(step.start_ns, self.tree.ends[step.id], faint)
         segments = self.segments.get(step.id, [])
+        least = 0 if step.id in self.tree.children else 1.5  # a parent's gaps are drawn to scale
         for _, start_ns, end_ns in nlargest(MAX_MARKS, segments, lambda s: s.end_ns - s.start_ns):
-            yield bar(start_ns, end_ns, f'fill="{_FAILED if step.failed else _WAITED}"')
+            yield bar(start_ns, end_ns, f'fill="{_FAILED if step.failed else _WAITED}"', least)
         yield f'<text x="{_WIDTH - 88}" y="{y + 4}" text-anchor="end">{_duration(step)}</text>'
         paint = f'fill="{_FAILED}" font-weight="bold"' if step.failed else 'opacity=".75"'
         yield f'<text x="{_WIDTH - 78}" y="{y + 4}" {paint}>{_text(_remark(step), 10)}</text></g>'
@@ -127,13 +129,14 @@ def _failure(origin: Step | None) -> str:
         cause = f"{origin.error.get('type')}: {origin.error.get('message')}"
     return (
         f'<div style="border-left:3px solid {_FAILED};padding-left:8px">'
-        f"The failure began in <b>{_text(origin.node, 80)}</b> — {_text(cause, 300)}</div>"
+        f"The failure began in <b><bdi>{_text(origin.node, 80)}</bdi></b> — "
+        f"<bdi>{_text(cause, 300)}</bdi></div>"
     )
 
 
 def _duration(step: Step) -> str:
     if (seconds := step.duration) is None:
-        return "–"
+        return ""
     units = (("µs", 1e-6), ("ms", 1e-3), ("s", 1), ("min", 60))
     unit, size = next((pair for pair in units if seconds / pair[1] < 999.5), ("h", 3600))
     return f"{seconds / size:.3g} {unit}"

@@ -34,8 +34,10 @@ function visible(text, keep = "") {
   return text.replace(hidden, (character) => (keep.includes(character) ? character : spell(character)));
 }
 
+const EMPTY = "(empty)";
+
 /** A trace's own text, on one line. */
-const quoted = (text) => html("bdi", { title: text.length > 16 && visible(text) }, visible(text));
+const quoted = (text) => html("bdi", { title: text.length > 16 && visible(text) }, visible(text) || EMPTY);
 const paragraph = (text) => html("bdi.lines", {}, visible(text, "\t\r\n"));
 const action = (label, onclick) => html("button.link", { type: "button", onclick }, label);
 const badge = (tone, label) => html("span.badge", { "data-tone": tone }, label);
@@ -44,7 +46,8 @@ const whole = new Intl.NumberFormat("en-US").format;
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const threeDigits = (value) => Number(value.toPrecision(3));
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const dollars = (value) => `$${value >= 1 ? whole(Number(value.toFixed(2))) : threeDigits(value)}`;
+const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" }).format;
+const dollars = (value) => (value >= 0.1 ? cents(value) : `$${threeDigits(value)}`);
 
 function percent(share) {
   if (share > 0 && share < 0.001) return "<0.1%";

@@ -17,6 +17,7 @@ from .text import clipped
 MAX_LISTED = 20_000
 MAX_NODES = 120
 MAX_EDGES = 300
+MAX_PATHS = 5
 MAX_COUNTED_EDGES = 50_000
 BATCH_SIZE = 10_000  # steps and logs
 
@@ -33,14 +34,18 @@ def gather(runs: Iterable[Run | State] | Run | State) -> tuple[dict[str, Any], l
     shown = dict.fromkeys([*(node for node in failing if node.failure_rate), *totals.nodes])
     nodes = list(shown)[:MAX_NODES]
     names = {node.node for node in nodes}
-    edges = [edge for edge, _ in seen.edges.most_common() if {edge[0], edge[1]} <= names]
+    edges = [edge for edge in seen.edges if edge[0] in names and edge[1] in names]
+    commonest = set(nlargest(MAX_EDGES, edges, key=seen.edges.__getitem__))
 
     listed = {run.arrival: run for run in (*seen.latest, *(kept.summary for kept in seen.kept))}
     places = {kept.summary.arrival: (at, kept.reason) for at, kept in enumerate(seen.kept)}
+    brief = msgspec.structs.replace(totals, nodes=tuple(nodes), paths=totals.paths[:MAX_PATHS])
     data = {
-        "stats": _with_text_clipped(msgspec.structs.replace(totals, nodes=tuple(nodes), paths=())),
+        "stats": _with_text_clipped(brief),
         "nodeCount": len(totals.nodes),
-        "edges": _with_text_clipped([(*edge, seen.edges[edge]) for edge in edges[:MAX_EDGES]]),
+        "edges": _with_text_clipped(
+            [(*edge, seen.edges[edge]) for edge in edges if edge in commonest]
+        ),
         "hasMoreEdges": len(edges) > MAX_EDGES or seen.forgot_edges,
         "recovered": seen.outcomes["recovered"],
         "firstStart": seen.first_ns / 1e6,

@@ -3,7 +3,6 @@
 const BOX = { height: 46, padding: 11, leastWidth: 76 };
 const FRAME = { header: 34, padding: 11 };
 const MARGIN = 16;
-const LEAST_FITTED_SCALE = 0.7;
 
 const ruler = document.createElement("canvas").getContext("2d");
 const FONT_FAMILY = getComputedStyle(document.body).fontFamily;
@@ -25,7 +24,7 @@ function fitText(text, font, room) {
  * A vertex is `{name, caption, alert, flag, parent, heat, tone, critical}` and an edge, which joins
  * siblings, is `{from, to, label, hint, kind, weight, critical}`. Both refer to vertices by position.
  */
-function drawGraph(holder, given, givenEdges, { label, perRow, onChoose }) {
+function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoose }) {
   const vertices = given.map((vertex, at) => ({ ...vertex, at, parent: vertex.parent ?? null }));
   const edges = givenEdges.map((edge) => {
     const [text, width] = fitText(edge.label, "11px", 110);
@@ -50,8 +49,13 @@ function drawGraph(holder, given, givenEdges, { label, perRow, onChoose }) {
   const picture = svg("svg", { viewBox, role: "group", "aria-label": label }, content.group);
   const pane = html("div.pane", { tabindex: -1 }, picture);
 
-  let chosen = vertices[0];
-  chosen?.button.setAttribute("tabindex", 0);
+  const inReadingOrder = (parent) =>
+    (verticesIn.get(parent) ?? [])
+      .toSorted((a, b) => a.y - b.y || a.x - b.x)
+      .flatMap((vertex) => [vertex, ...inReadingOrder(vertex.at)]);
+  const order = inReadingOrder(null);
+  let chosen = order[0];
+  chosen.button.setAttribute("tabindex", 0);
   function mark(at) {
     chosen.button.setAttribute("tabindex", -1);
     chosen.button.ariaPressed = false;
@@ -61,11 +65,6 @@ function drawGraph(holder, given, givenEdges, { label, perRow, onChoose }) {
     for (const edge of edges) edge.group.classList.toggle("near", edge.from === chosen || edge.to === chosen);
     reveal(chosen.button, pane);
   }
-  const inReadingOrder = (parent) =>
-    (verticesIn.get(parent) ?? [])
-      .toSorted((a, b) => a.y - b.y || a.x - b.x)
-      .flatMap((vertex) => [vertex, ...inReadingOrder(vertex.at)]);
-  const order = inReadingOrder(null);
   for (const vertex of vertices) vertex.button.addEventListener("click", () => onChoose(vertex.at));
   picture.addEventListener("keydown", (event) => {
     const key = { ArrowRight: "ArrowDown", ArrowLeft: "ArrowUp" }[event.key] ?? event.key;
@@ -77,14 +76,18 @@ function drawGraph(holder, given, givenEdges, { label, perRow, onChoose }) {
     onChoose(next.at);
   });
 
-  fill(holder, pane, zoomControls(pane, picture, width, height));
-  pane.scrollLeft = (pane.scrollWidth - pane.clientWidth) / 2;
+  picture.style.setProperty("--width", `${width}px`);
+  fill(holder, pane);
+  const controls = zoomControls(pane, picture, width, height);
+  holder.parentElement.querySelector(".zoom").replaceChildren(...controls);
+  if (mayWiden && width > 1.45 * pane.clientWidth) controls.at(-1).click();
+  centre(order[0].button, pane);
   return mark;
 }
 
 /** Gives `vertex` its size and its elements. `inner` is the drawing that it frames, if any. */
 function drawVertex(vertex, inner) {
-  const [name, nameWidth] = fitText(vertex.name, "600 13px", 190);
+  const [name, nameWidth] = fitText(vertex.name || EMPTY, "600 13px", 190);
   const alert = vertex.alert ? ` ${vertex.alert}` : "";
   const [, captionWidth] = fitText(vertex.caption + alert, "600 11px", Infinity);
   const textWidth = inner ? nameWidth + 8 + captionWidth : Math.max(nameWidth, captionWidth);
@@ -144,20 +147,29 @@ function drawEdge(edge) {
   return edge.group;
 }
 
+function centre(element, pane) {
+  const [inner, outer] = [element, pane].map((each) => each.getBoundingClientRect());
+  pane.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
+}
+
 function zoomControls(pane, picture, width, height) {
-  picture.style.setProperty("--width", `${width}px`);
-  picture.style.setProperty("--least", LEAST_FITTED_SCALE);
   const zoomTo = (newWidth) => {
-    picture.style.width = `${Math.min(3 * width, newWidth)}px`;
+    const across = (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth;
+    const down = (pane.scrollTop + pane.clientHeight / 2) / pane.scrollHeight;
+    picture.style.width = `${Math.max(20, Math.min(3 * width, newWidth))}px`;
+    pane.scrollTo(across * pane.scrollWidth - pane.clientWidth / 2, down * pane.scrollHeight - pane.clientHeight / 2);
   };
-  const zoomBy = (factor) => zoomTo(Math.max(40, picture.clientWidth * factor));
-  const showWhole = () => zoomTo(Math.min(width, pane.clientWidth, ((pane.clientHeight - 1) * width) / height));
+  const zoomBy = (factor) => zoomTo(picture.getBoundingClientRect().width * factor);
+  const showWhole = () => zoomTo(Math.min(width, pane.clientWidth, (pane.clientHeight * width) / height));
+  const card = pane.closest(".split");
+  const widen = () => (wide.ariaPressed = card.classList.toggle("wide"));
   const control = (sign, label, onclick) => html("button", { type: "button", title: label, "aria-label": label, onclick }, sign);
-  return html(
-    "div.zoom",
-    {},
+  const wide = control("Wide", "Wide view", widen);
+  wide.ariaPressed = card.classList.contains("wide");
+  return [
     control("−", "Zoom out", () => zoomBy(0.8)),
     control("+", "Zoom in", () => zoomBy(1.25)),
     control("Fit", "Fit the whole graph", showWhole),
-  );
+    wide,
+  ];
 }

@@ -6,11 +6,13 @@
 const VERTEX_GAP = 16;
 const WAYPOINT_GAP = 8;
 const LOOP_REACH = 20;
-const SWEEPS = 12;
+const WIDEST_LOOSE_FAN = 4;
+const SWEEPS = 5;
+const UNTANGLING_EFFORT = 1500; // cells, over all starts
 
 /**
  * Gives each vertex `{width, height}` its `x` and `y`, and each edge `{from, to, labelWidth}` an
- * SVG `path` and a `labelAt`. Returns the size of the whole.
+ * SVG `path`, a `tip` and a `labelAt`. Returns the size of the whole.
  */
 function layOut(vertices, edges, perRow) {
   const cells = new Map(vertices.map((vertex) => [vertex, cell(vertex.width, vertex.height)]));
@@ -33,7 +35,7 @@ function layOut(vertices, edges, perRow) {
 }
 
 function cell(width, height, isWaypoint = false) {
-  return { width, height, isWaypoint, margin: 0, row: 0, x: 0, above: [], below: [] };
+  return { width, height, isWaypoint, margin: 0, row: 0, x: 0, offset: 0, above: [], below: [] };
 }
 
 /** Turns round the links that close a cycle. Returns the cells, each before those it links to. */
@@ -66,36 +68,49 @@ function breakCycles(cells, links) {
   return [...sorted];
 }
 
-/** Puts each cell below its causes, wrapping a wide fan-out, and adds the waypoints. */
+/** Puts each cell below its causes, and wraps a wide fan-out. */
 function fillRows(sorted, links, perRow) {
   const entering = Map.groupBy(links, (link) => link.bottom);
   const rows = [];
-  const put = (next) => {
-    while (rows.length <= next.row) rows.push({ cells: [] });
-    rows[next.row].cells.push(next);
-  };
   for (const next of sorted) {
     next.row = Math.max(0, ...(entering.get(next) ?? []).map((link) => link.top.row + 2));
     while (rows[next.row]?.cells.length >= perRow) next.row += 2;
-    put(next);
+    while (rows.length <= next.row) rows.push({ cells: [] });
+    rows[next.row].cells.push(next);
+  }
+  addWaypoints(rows, sorted.flatMap((next) => entering.get(next) ?? []));
+  return rows;
+}
+
+/** The edges of a wide fan-out, or of a wide join, share their waypoints, and so form one trunk. */
+function addWaypoints(rows, links) {
+  const downward = links.filter((link) => !link.up);
+  const trunks = new Map();
+  for (const end of ["bottom", "top"]) {
+    for (const fan of Map.groupBy(downward, (link) => link[end]).values()) {
+      const trunk = [];
+      if (fan.length > WIDEST_LOOSE_FAN) fan.forEach((link) => trunks.set(link, trunk));
+    }
   }
   for (const link of links) {
     link.waypoints = [];
-    let previous = link.top;
-    for (let row = link.top.row + 1; row <= link.bottom.row; row++) {
-      let next = link.bottom;
-      if (row < link.bottom.row) {
-        const labelWidth = row === link.bottom.row - 1 ? link.edge.labelWidth : 0;
-        next = Object.assign(cell(labelWidth, labelWidth ? 16 : 0, true), { row });
-        link.waypoints.push(next);
-        put(next);
+    for (let row = link.top.row + 1; row < link.bottom.row; row++) {
+      const labelWidth = row === link.bottom.row - 1 ? link.edge.labelWidth : 0;
+      const trunk = (!labelWidth && trunks.get(link)) || [];
+      if (!trunk[row]) {
+        trunk[row] = Object.assign(cell(labelWidth, labelWidth ? 16 : 0, true), { row });
+        rows[row].cells.push(trunk[row]);
       }
-      previous.below.push(next);
-      next.above.push(previous);
-      previous = next;
+      link.waypoints.push(trunk[row]);
     }
+    [link.top, ...link.waypoints, link.bottom].reduce((upper, lower) => {
+      if (!upper.below.includes(lower)) {
+        upper.below.push(lower);
+        lower.above.push(upper);
+      }
+      return lower;
+    });
   }
-  return rows;
 }
 
 /** Calls `visit(row, side)` down the rows and back up; `side` is the one just visited. */
@@ -110,60 +125,85 @@ function meanX(cells, otherwise) {
   return cells.length ? cells.reduce((sum, { x }) => sum + x, 0) / cells.length : otherwise;
 }
 
-/** Lessens crossings, by sorting each row by where its cells' neighbours are. */
+/** Sorts each row by where its cells' neighbours are, from several starts, and keeps the best. */
 function untangle(rows) {
-  const number = ({ cells }) => cells.forEach((each, at) => (each.x = (at + 0.5) / cells.length));
-  const sort = (row, side) => {
-    for (const each of row.cells) each.x = meanX(each[side], each.x);
-    row.cells.sort((a, b) => a.x - b.x);
-    number(row);
+  const number = (cells) => cells.forEach((each, at) => (each.x = (at + 0.5) / cells.length));
+  const sort = ({ cells }, place) => {
+    for (const each of cells) each.x = place(each);
+    number(cells.sort((a, b) => a.x - b.x));
   };
-  rows.forEach(number);
-  for (const row of rows) sort(row, "above");
-  sweep(rows, sort);
+  let seed = 1; // so that a graph always looks the same
+  const random = () => (seed = (seed * 16807) % 2147483647);
+  const cellCount = rows.reduce((count, row) => count + row.cells.length, 0);
+  let best = { crossings: Infinity };
+  for (const row of rows) number(row.cells);
+  for (const row of rows) sort(row, (each) => meanX(each.above, each.x));
+  for (let start = 0; start < UNTANGLING_EFFORT / cellCount && best.crossings > 0; start++) {
+    if (start > 0) rows.forEach((row) => sort(row, random));
+    sweep(rows, (row, side) => sort(row, (each) => meanX(each[side], each.x)));
+    const crossings = rows.reduce((count, row) => count + crossingsBelow(row), 0);
+    if (crossings < best.crossings) best = { crossings, orders: rows.map((row) => [...row.cells]) };
+  }
+  rows.forEach((row, at) => (row.cells = best.orders[at]));
+}
+
+function crossingsBelow(row) {
+  const endsSoFar = [];
+  let crossings = 0;
+  for (const { below } of row.cells) {
+    for (const { x } of below) crossings += endsSoFar.filter((end) => end > x).length;
+    endsSoFar.push(...below.map(({ x }) => x));
+  }
+  return crossings;
 }
 
 function placeAcross(rows) {
-  for (const row of rows) packRow(row.cells, () => 0);
-  sweep(rows, (row, side) => packRow(row.cells, (each) => meanX(each[side], each.x)));
-  sweep(rows, (row) => packRow(row.cells, (each) => meanX([...each.above, ...each.below], each.x)));
+  // No row may stray far beyond the widest, or a wrapped fan-out would become a staircase.
+  const reach = 0.55 * Math.max(...rows.map((row) => spaceOut(row)));
+  for (const row of rows) packRow(row, reach, () => 0);
+  sweep(rows, (row, side) => packRow(row, reach, (each) => meanX(each[side], each.x)));
+  sweep(rows, (row) => packRow(row, reach, (each) => meanX([...each.above, ...each.below], each.x)));
   const cells = rows.flatMap((row) => row.cells);
   const left = cells.reduce((least, each) => Math.min(least, each.x - each.width / 2), Infinity);
   for (const each of cells) each.x -= left;
   return cells.reduce((most, each) => Math.max(most, each.x + each.width / 2 + each.margin), 0);
 }
 
+/** Gives each cell its `offset` in a row that is packed tight, and the row its `width`. */
+function spaceOut(row) {
+  row.width = 0;
+  row.cells.forEach((each, at) => {
+    if (at > 0) row.width += row.cells[at - 1].isWaypoint && each.isWaypoint ? WAYPOINT_GAP : VERTEX_GAP;
+    each.offset = row.width + each.width / 2;
+    row.width += each.width + each.margin;
+  });
+  return row.width;
+}
+
 /** Moves cells as near to their wishes as order and gaps allow: neighbours that collide pool. */
-function packRow(cells, wish) {
+function packRow({ cells, width }, reach, wish) {
   const pools = [];
-  let offset = 0;
-  const offsets = cells.map((each, at) => {
-    const previous = cells[at - 1];
-    if (previous) {
-      const gap = previous.isWaypoint && each.isWaypoint ? WAYPOINT_GAP : VERTEX_GAP;
-      offset += (previous.width + each.width) / 2 + previous.margin + gap;
-    }
-    const pool = { first: at, count: 1, sum: wish(each) - offset };
+  cells.forEach((each, at) => {
+    const pool = { first: at, count: 1, sum: wish(each) - each.offset };
     while (pools.length && pools.at(-1).sum / pools.at(-1).count > pool.sum / pool.count) {
       const { first, count, sum } = pools.pop();
       Object.assign(pool, { first, count: count + pool.count, sum: sum + pool.sum });
     }
     pools.push(pool);
-    return offset;
   });
   for (const { first, count, sum } of pools) {
-    for (let at = first; at < first + count; at++) cells[at].x = sum / count + offsets[at];
+    const shift = Math.max(-reach, Math.min(reach - width, sum / count));
+    for (const each of cells.slice(first, first + count)) each.x = shift + each.offset;
   }
 }
 
 function placeDown(rows) {
   let y = 0;
-  let gap = 0;
   rows.forEach((row, at) => {
     // An edge that travels far sideways needs more height to bend in.
     const travel = row.cells.flatMap((each) => each.above.map(({ x }) => Math.abs(x - each.x)));
     const linked = travel.length || row.cells.some((each) => each.below.length);
-    gap = at === 0 ? 0 : linked ? Math.min(36, 13 + Math.max(0, ...travel) / 14) : 5;
+    const gap = at === 0 ? 0 : linked ? Math.min(36, 13 + Math.max(0, ...travel) / 14) : 5;
     row.y = y + gap;
     row.height = Math.max(0, ...row.cells.map((each) => each.height));
     y = row.y + row.height;
@@ -188,8 +228,10 @@ function routeLink({ edge, top, bottom, waypoints, up }, rows) {
     ...waypoints.flatMap((waypoint) => through(waypoint.x, waypoint)),
     [port(bottom, bottom.above, waypoints.at(-1)), rows[bottom.row].y],
   ];
-  // A lone, unlabelled waypoint only keeps edges apart: one curve is smoother than two.
-  if (waypoints.length === 1 && !edge.labelWidth) points.splice(2, 2);
+  // With no label or trunk to steer by, one curve is smoother than two.
+  const [{ above, below, row: between }] = waypoints;
+  const isFree = above.length + below.length === 2 && !rows[between].height;
+  if (waypoints.length === 1 && isFree) points.splice(2, 2);
   if (up) points.reverse();
   const moves = points.slice(1).map(([x, y], at) => {
     const [fromX, fromY] = points[at];

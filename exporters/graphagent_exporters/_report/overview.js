@@ -5,7 +5,12 @@ const FULL_HEAT_AT_LEAST = 0.25;
 function showOverview(data, runs, narrow, onChoose) {
   showTotals(data, runs);
   showFlow(data, narrow);
-  showErrors(data.stats.errors, runs, narrow, onChoose);
+  const openExample = ({ run: id, trace_id: traceId }) => {
+    const example = runs.find((run) => run.id === id && run.traceId === traceId);
+    return example && action("Open one", () => onChoose(example));
+  };
+  showPaths(data.stats.paths, openExample);
+  showErrors(data.stats.errors, narrow, openExample);
 }
 
 function showTotals({ stats, recovered, firstStart }, runs) {
@@ -19,13 +24,15 @@ function showTotals({ stats, recovered, firstStart }, runs) {
 
   const tile = (label, value, aside, tone) =>
     html("div", { "data-tone": tone }, html("dt", {}, label), html("dd", {}, html("b", {}, value), html("small", {}, aside)));
+  const isOne = stats.runs === 1;
   const { latency, failed_runs: failed, input_tokens: read, output_tokens: written, cost_usd: cost } = stats;
   fill(
     byId("totals"),
     tile("Runs", whole(stats.runs), counted(stats.steps, "step")),
     tile("Failed", percent(failed / stats.runs), `${whole(failed)} failed, ${whole(recovered)} recovered`, failed > 0 && "failed"),
-    latency && tile("Median latency", duration(latency.p50), `mean ${duration(latency.mean)}`),
-    latency && tile("95th percentile", duration(latency.p95), `p99 ${duration(latency.p99)}`),
+    latency && isOne && tile("Latency", duration(latency.p50)),
+    latency && !isOne && tile("Median latency", duration(latency.p50), `mean ${duration(latency.mean)}`),
+    latency && !isOne && tile("95th percentile", duration(latency.p95), `p99 ${duration(latency.p99)}`),
     read + written > 0 && tile("Tokens", short(read + written), `${short(read)} in, ${short(written)} out`),
     cost > 0 && tile("Cost", dollars(cost), `${dollars(cost / stats.runs)} a run`),
   );
@@ -49,15 +56,18 @@ function showFlow({ stats, nodeCount, edges, hasMoreEdges }, narrow) {
     nodes.length < nodeCount && `Of ${whole(nodeCount)} nodes, the ${nodes.length} with the most time or failures are shown. `,
     hasMoreEdges && "Only the commonest edges are shown.",
   );
+  byId("flow-calls").hidden = !edges.some(([, , kind]) => kind === "call");
   byId("flow-inferred").hidden = !edges.some(([, , kind]) => kind === "inferred");
   if (!nodes.length) return fill(byId("flow-graph"), html("p.empty", {}, "No step ran inside these runs."));
 
   // The table tells services apart; the graph has one vertex for each name.
   const named = Map.groupBy(nodes, (node) => node.node);
-  const names = [...named.keys()];
+  // In the order of first sight, so that a cycle is drawn from where it was entered.
+  const names = [...new Set([...edges.map(([source]) => source), ...named.keys()])];
   const sum = (group, value) => group.reduce((total, node) => total + value(node), 0);
-  const shares = [...named.values()].map((group) => sum(group, (node) => node.critical_share));
-  const vertices = [...named].map(([name, group], at) => {
+  const shares = names.map((name) => sum(named.get(name), (node) => node.critical_share));
+  const vertices = names.map((name, at) => {
+    const group = named.get(name);
     const failureRate = sum(group, (node) => node.failure_rate * node.count) / sum(group, (node) => node.count);
     const median = group.length === 1 && group[0].latency ? ` · p50 ${duration(group[0].latency.p50)}` : "";
     return {
@@ -71,7 +81,8 @@ function showFlow({ stats, nodeCount, edges, hasMoreEdges }, narrow) {
   const markRows = showNodeTable(nodes, narrow);
   const markVertex = drawGraph(byId("flow-graph"), vertices, flowEdges(edges, names), {
     label: "The flow graph",
-    perRow: Math.max(4, Math.ceil(Math.sqrt(names.length))),
+    perRow: 6,
+    mayWiden: true,
     onChoose: (at) => {
       markVertex(at);
       markRows(names[at]);
@@ -121,7 +132,7 @@ function showNodeTable(nodes, narrow) {
     figure("Failed", (node) => node.failure_rate, (share) => html("span", { class: share > 0 && "failing" }, rate(share)), "Errors and timeouts"),
     figure("p50", (node) => node.latency?.p50 ?? null, duration),
     figure("p95", (node) => node.latency?.p95 ?? null, duration),
-    { label: "Spread", hint: "From p50, through p95, to p99, on one logarithmic scale", cell: spread },
+    { label: "Spread", number: true, hint: "From p50, through p95, to p99, on one logarithmic scale", cell: spread },
     nodes.some(tokens) && figure("Tokens", tokens, (count) => (count ? short(count) : "–")),
     nodes.some((node) => node.cost_usd) && figure("Cost", (node) => node.cost_usd, (cost) => (cost ? dollars(cost) : "–")),
   ].filter(Boolean);
@@ -145,10 +156,20 @@ function showNodeTable(nodes, narrow) {
   };
 }
 
-function showErrors(errors, runs, narrow, onChoose) {
+function showPaths(paths, openExample) {
+  byId("paths-part").hidden = paths.length < 2;
+  const row = (path) => {
+    const names = path.nodes.map((name, at) => [at > 0 && html("span.muted", {}, " › "), quoted(name)]);
+    const route = html("span.route", { title: visible(path.nodes.join(" › ")) }, names.length ? names : "No steps");
+    return html("li", {}, html("span.number", { title: counted(path.count, "run") }, percent(path.share)), route, openExample(path));
+  };
+  fill(byId("paths"), paths.map(row));
+}
+
+function showErrors(errors, narrow, openExample) {
   byId("errors").hidden = byId("errors-link").hidden = !errors.length;
-  const row = ({ node, type, message, count, run: id, trace_id: traceId }) => {
-    const example = runs.find((run) => run.id === id && run.traceId === traceId);
+  const row = (error) => {
+    const { node, type, message, count } = error;
     const hadIt = (run) => run.causes.some((cause) => cause[0] === node && cause[1] === type);
     return html(
       "tr",
@@ -157,7 +178,7 @@ function showErrors(errors, runs, narrow, onChoose) {
       html("td.text", {}, quoted(node)),
       html("td.text.failing", {}, quoted(type)),
       html("td.rest", {}, quoted(message)),
-      html("td", {}, action("List", () => narrow(`${type} in ${node}`, hadIt)), example && action("Open one", () => onChoose(example))),
+      html("td", {}, action("List", () => narrow(`${type} in ${node}`, hadIt)), openExample(error)),
     );
   };
   fill(byId("error-rows"), errors.map(row));

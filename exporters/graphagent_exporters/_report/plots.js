@@ -11,13 +11,13 @@ function logScale(values) {
   const scale = (seconds) => (log(seconds) - low) / (high - low);
   scale.invert = (share) => 10 ** (low + share * (high - low));
   scale.ticks = (most) => {
-    const span = high - low;
-    const digits = span > 2 ? [1] : span > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9];
     const ticks = [];
-    for (let power = Math.floor(low); power <= high; power++) {
-      for (const tick of digits.map((digit) => digit * 10 ** power)) {
-        const clear = !ticks.length || scale(tick) - scale(ticks.at(-1)) > 1 / most;
-        if (clear && Math.log10(tick) >= low && Math.log10(tick) <= high) ticks.push(tick);
+    // The roundest first, then others where there is room.
+    for (const digit of high - low > 2 ? [1] : [1, 2, 5, 3, 4, 6, 8, 7, 9, 1.5, 1.2, 2.5]) {
+      for (let power = Math.floor(low); power <= high; power++) {
+        const at = (power + Math.log10(digit) - low) / (high - low);
+        const isClear = ticks.every((tick) => Math.abs(scale(tick) - at) > 1 / most);
+        if (isClear && at >= 0 && at <= 1) ticks.push(digit * 10 ** power);
       }
     }
     return ticks;
@@ -83,7 +83,7 @@ function histogram(runs, width) {
   });
   const summary = marks.map(([label, seconds]) => `${label} ${duration(seconds)}`).join(" · ");
   const levels = [0, 1, 2].map((times) => level(times / 2, short(times * half)));
-  const ticks = scale.ticks(width / 70).map((tick) => footing(scale(tick), duration(tick)));
+  const ticks = scale.ticks(width / 80).map((tick) => footing(scale(tick), duration(tick)));
   return [summary, picture(`Histogram of run durations: ${summary}`, levels, ticks, bars, lines)];
 }
 
@@ -103,7 +103,8 @@ function scatter(runs, width, onChoose) {
     return svg("path.dots", { d: [...moves].join(""), "data-tone": tone, "stroke-width": size });
   });
   const levels = scale.ticks(6).map((tick) => level(scale(tick), duration(tick)));
-  const ends = [footing(0, moment(first), "start"), width > 340 && footing(1, moment(last), "end")];
+  const end = last - first < 60_000 || width < 360 ? `+${duration((last - first) / 1000)}` : moment(last);
+  const ends = [footing(0, moment(first), "start"), last > first && footing(1, end, "end")];
   const ring = svg("circle.ring", { r: 0 });
   const hint = svg("title");
   const plot = picture("Each run's duration by its start time. The table below lists the same runs.", hint, levels, ends, dots, ring);
@@ -133,6 +134,7 @@ function scatter(runs, width, onChoose) {
 }
 
 function drawPlots(runs, onChoose) {
+  if (byId("runs").hidden) return;
   const ended = runs.filter((run) => run.seconds !== null);
   const [left, right] = [byId("histogram"), byId("scatter")];
   const nothing = () => html("p.empty", {}, "No finished run to plot.");

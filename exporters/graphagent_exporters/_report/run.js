@@ -31,7 +31,7 @@ function summaryOnly(run) {
   // An id is shown in a command only if no shell could read it as anything else.
   const id = /^\w[\w.-]*$/.test(run.id) ? run.id : "ID";
   return [
-    run.causes.map(([node, type, message]) => note("failed", quoted(`${type} in ${node}: ${message}`))),
+    run.causes.map(([node, type, message]) => note("failed", quoted(`${type} in ${node}${message && `: ${message}`}`))),
     note(
       "quiet",
       "To stay small, this report holds only a summary of this run. For its steps, run ",
@@ -65,16 +65,18 @@ function showDetail(detail) {
       "li",
       {},
       html("span.number.muted", {}, duration(log.time)),
-      html("div", {}, stepLink(log.step), " ", paragraph(log.text), log.attributes.length > 0 && attributeList(log.attributes)),
+      html("div", {}, stepLink(log.step), " ", paragraph(log.text), log.attributes.map((pair) => html("small", {}, paragraph(pair.join("="))))),
     ),
   );
-  fill(byId("logs"), logRows.length ? logRows : html("li.muted", {}, "This run logged nothing."));
+  fill(byId("logs"), logRows);
+  byId("logs-part").hidden = !logs.length;
+  byId("run-inferred").hidden = !edges.some((edge) => edge.via === "inferred");
+  byId("run-folded").hidden = !vertices.some((vertex) => vertex.count > 1);
 
   const origin = stepsById.get(detail.origin);
-  const cause = origin?.error ? `${origin.error.type}: ${origin.error.message}` : origin?.status === "OK" ? "it gave False" : origin?.status;
   fill(
     byId("run-notes"),
-    origin && note("failed", "The failure began in ", stepLink(origin.id), " — ", quoted(cause)),
+    origin && note("failed", "The failure began in ", stepLink(origin.id), " — ", quoted(failureOf(origin))),
     detail.notes.map((text) => note("quiet", paragraph(text))),
   );
 
@@ -82,9 +84,17 @@ function showDetail(detail) {
     timeline.mark(step);
     markVertex(step.vertex);
     logs.forEach((log, at) => logRows[at].classList.toggle("own", log.step === step.id));
+    const ownLog = byId("logs").querySelector(".own");
+    if (ownLog) reveal(ownLog, byId("logs"), 0);
     showStep(step, stepLink);
   }
-  choose(origin ?? steps.reduce((most, step) => (step.critical > most.critical ? step : most)));
+  const longestWait = steps.reduce((most, step) => (step.critical > most.critical ? step : most));
+  choose(origin ?? longestWait);
+}
+
+function failureOf({ error, status }) {
+  if (error) return [error.type, error.message].filter(Boolean).join(": ");
+  return status === "OK" ? "it gave False" : STATUSES[status].label;
 }
 
 function stepVertex({ name, parent, count, failures, status, seconds, critical, hidden }) {
@@ -95,8 +105,9 @@ function stepVertex({ name, parent, count, failures, status, seconds, critical, 
 }
 
 function stepEdge({ source, target, count, via, action, critical }) {
-  const label = [edgeName(via, action), count > 1 && `×${whole(count)}`].filter(Boolean).join(" ");
-  return { from: source, to: target, label, critical, kind: via, hint: action ?? via ?? "next" };
+  const name = edgeName(via, action);
+  const times = count > 1 ? ` ×${whole(count)}` : "";
+  return { from: source, to: target, critical, kind: via, label: name && name + times, hint: (action ?? via ?? "then") + times };
 }
 
 function attributeList(pairs) {
@@ -107,7 +118,7 @@ function showStep(step, stepLink) {
   const { label, tone } = STATUSES[step.status];
   const listed = (items) => items.map((item, at) => [at > 0 && ", ", item]);
   const unlisted = step.causeCount - step.after.length;
-  const why = step.via === "inferred" ? "After (guessed from timing)" : `After (${visible(step.via ?? "next")})`;
+  const why = step.via === "inferred" ? "After (guessed from timing)" : step.via ? `After (${visible(step.via)})` : "After";
   fill(byId("step-title"), quoted(step.node), badge(tone, label));
   fill(
     byId("step"),

@@ -9,8 +9,11 @@ const OUTCOMES = {
   unfinished: { label: "Unfinished", tone: "quiet" },
 };
 
-/** Rows arrive as arrays, with what many runs share kept once. */
+/** What runs may share is kept once: rows, and shared lists, refer to it by position. */
 function readRuns({ rows, shared }) {
+  shared.forEach((value, at) => {
+    if (Array.isArray(value)) shared[at] = value.map((ref) => shared[ref]);
+  });
   const lowered = shared.map((value) => [value].flat(2).join("\n").toLowerCase());
   return rows.map(([id, traceId, start, seconds, steps, partial, detail, ...refs], at) => {
     const [outcome, reason, name, tags, nodes, causes] = refs.map((ref) => shared[ref]);
@@ -27,6 +30,7 @@ function outcomeBadges(run) {
 
 /** Returns `narrow(label, test)`, which lists only the runs that pass, and `mark(run)`. */
 function showRuns(runs, onChoose) {
+  byId("runs").hidden = byId("runs-link").hidden = runs.length === 1;
   const table = byId("run-table");
   const body = table.createTBody();
   const [search, outcome, detailed] = ["search", "outcome", "detailed"].map(byId);
@@ -43,6 +47,7 @@ function showRuns(runs, onChoose) {
     sorted = sort(runs);
     update();
   });
+  const universalTags = runs[0].tags.filter((tag) => runs.every((run) => run.tags.includes(tag)));
   let sorted = sort(runs);
   let matching = [];
   let page = 0;
@@ -90,7 +95,7 @@ function showRuns(runs, onChoose) {
       html("td.number", {}, duration(run.seconds)),
       html("td.number", {}, whole(run.steps)),
       html("td.number.muted", {}, moment(run.start)),
-      html("td.rest", {}, cause && html("span.cause", { "data-tone": run.tone }, quoted(`${cause[1]} in ${cause[0]}`)), run.tags.map(tagChip)),
+      html("td.rest", {}, cause && html("span.cause", { "data-tone": run.tone }, quoted(`${cause[1]} in ${cause[0]}`)), run.tags.filter((tag) => !universalTags.includes(tag)).map(tagChip)),
     );
   }
 
@@ -118,6 +123,7 @@ function showRuns(runs, onChoose) {
   update();
 
   function narrow(label, test) {
+    if (runs.length === 1) return onChoose(runs[0]);
     narrowing = test;
     if (test) [search.value, outcome.value, detailed.checked] = ["", "", false];
     byId("narrowing").hidden = !test;

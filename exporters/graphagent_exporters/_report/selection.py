@@ -14,6 +14,7 @@ from .text import script_json
 
 MAX_RUNS = 500
 MAX_BYTES = 12_000_000
+MAX_RECENT = 10  # few, since in a stream in time order each is soon replaced
 
 _NUMBERS = re.compile(r"\b(?![45]\d\d\b)\w*\d\w*")  # HTTP statuses aside
 
@@ -45,14 +46,16 @@ def _in_turns(runs: list[Summary]) -> Iterator[tuple[Summary, str]]:
     """Each reason's best run, then each one's second best, and so on."""
     latest = sorted(runs, reverse=True)
     as_read = sorted(runs, key=lambda run: run.arrival)
+    shuffled = sorted(runs, key=lambda run: crc32(ascii(run.id).encode()))
     rankings = {
-        "a recent failure": [run for run in latest if run.outcome == "failed"],
+        "a recent failure": [run for run in latest if run.outcome == "failed"][:MAX_RECENT],
         "one of the slowest": sorted(runs, key=lambda run: -(run.seconds or 0)),
-        "the first with its error": _firsts(as_read, _errors),
-        "the first with its set of nodes": _firsts(as_read, lambda run: [run.nodes]),
-        "a recent partial run": [run for run in latest if run.partial],
-        "one of the latest": latest,
-        "a random sample": sorted(runs, key=lambda run: crc32(ascii(run.id).encode())),
+        "an example of its error": _firsts(as_read, _errors),
+        "an example of its shape": _firsts(as_read, lambda run: [run.shape]),
+        "one of the latest": latest[:MAX_RECENT],
+        "a failure": [run for run in shuffled if run.outcome == "failed"],
+        "a partial run": [run for run in shuffled if run.partial],
+        "a random sample": shuffled,
     }
     for turn in zip_longest(*rankings.values()):
         yield from ((run, reason) for run, reason in zip(turn, rankings, strict=True) if run)

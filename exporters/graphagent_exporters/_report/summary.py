@@ -1,6 +1,8 @@
 """A run in a few bounded fields: its row in the list, and what its detail is chosen by."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
+from functools import cache
 from itertools import islice
 from sys import intern
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ from graphagent_trace import Run, Step, failure_origin
 
 from .text import as_text, clipped
 
-MAX_NODES = 64
+MAX_NODES = 128
 MAX_TAGS = 16
 MAX_CAUSES = 8
 
@@ -35,11 +37,12 @@ class Summary(NamedTuple):
     tags: tuple[str, ...]
     nodes: tuple[str, ...]
     causes: tuple[Cause, ...]
+    shape: int  # a hash of which nodes ran, and how often
 
 
 def summarise(run: Run, arrival: int) -> Summary:
     tags = islice(run.tags.items(), MAX_TAGS)
-    nodes = islice(dict.fromkeys(step.node for step in run.steps), MAX_NODES)
+    counts = Counter(step.node for step in run.steps)
     causes = _causes(run)
     return Summary(
         run.root.start_ns,
@@ -52,21 +55,28 @@ def summarise(run: Run, arrival: int) -> Summary:
         _outcome(run, had_errors=bool(causes)),
         run.partial,
         tuple(intern(clipped(f"{key}={as_text(value)}")) for key, value in tags),
-        tuple(sorted(intern(clipped(node)) for node in nodes)),
+        tuple(sorted(intern(clipped(node)) for node in islice(counts, MAX_NODES))),
         causes,
+        hash(frozenset(counts.items())),
     )
 
 
 def run_table(summaries: Iterable[Summary], kept: dict[int, tuple[int, str]]) -> dict[str, Any]:
     """Rows as `readRuns` in runs.js takes them. ``kept`` has each detail's place and reason."""
-    shared: dict[Hashable, int] = {}
+    shared: list[object] = []
+
+    @cache
+    def place(value: Hashable) -> int:
+        shared.append([place(item) for item in value] if isinstance(value, tuple) else value)
+        return len(shared) - 1
+
     rows = []
     for run in summaries:
         detail, reason = kept.get(run.arrival, (None, None))
         own = [run.id, run.trace_id, run.start_ns / 1e6, run.seconds, run.steps, run.partial]
         common = (run.outcome, reason, run.name, run.tags, run.nodes, run.causes)
-        rows.append([*own, detail, *(shared.setdefault(value, len(shared)) for value in common)])
-    return {"rows": rows, "shared": list(shared)}
+        rows.append([*own, detail, *map(place, common)])
+    return {"rows": rows, "shared": shared}
 
 
 def _outcome(run: Run, *, had_errors: bool) -> str:

@@ -67,7 +67,7 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
 
   const ticks = html("span.track");
   const axis = html("div.axis", { "aria-hidden": "true" }, html("span", {}, "Step"), ticks, html("span.number", {}, "Took"));
-  const tree = html("div", { role: "tree", tabindex: 0, "aria-label": "Timeline" }, order.map((step) => step.row));
+  const tree = html("div", { role: "tree", tabindex: 0, "aria-label": "Timeline", class: order.length > 300 && "long" }, order.map((step) => step.row));
   const pane = html("div.pane", { tabindex: -1 }, axis, tree);
   fill(holder, pane);
 
@@ -79,13 +79,13 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
     const length = to - from || span;
     pane.style.setProperty("--left", (from - first) / span);
     pane.style.setProperty("--zoom", span / length);
-    const least = length / Math.max(1, ticks.clientWidth / 72);
+    const least = length / Math.max(1, ticks.clientWidth / 64);
     const gap = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least);
     // Three digits cannot tell apart the times of a close-up, so its axis starts afresh.
     const isWhole = from === first && to === last;
     const origin = isWhole ? 0 : from;
     const labels = [];
-    for (let at = Math.ceil((from - origin) / gap); origin + at * gap < from + length - least / 1.5; at++) {
+    for (let at = Math.ceil((from - origin) / gap); origin + at * gap < from + length - least / 1.4; at++) {
       const time = origin + at * gap;
       labels.push(html("b", stretch(time, time), (isWhole ? "" : "+") + duration(at * gap)));
     }
