@@ -91,12 +91,12 @@ async def record_with_delays(factors):
     async def read(state, milliseconds):
         with state.step("fetch"):
             await wait(state, "fetch", milliseconds)
-        await wait(state, "parse", 20)
+        await wait(state, "parse", 60)
 
-    delays = {"plan": 60, "search": 200, "recall": 150, "answer": 100}
+    delays = {"plan": 180, "search": 600, "recall": 450, "answer": 400}
     nodes = [Node(name, partial(wait, name=name, milliseconds=ms)) for name, ms in delays.items()]
     flow = Flow([*nodes, Map("read", read, over="pages", concurrency=3, register=False)])
-    states = [State({"number": n, "pages": [90, 20, 30, 70, 25, 35, 50]}) for n in range(20)]
+    states = [State({"number": n, "pages": [270, 60, 90, 210, 75, 105, 150]}) for n in range(20)]
     expr = "plan >> (search & recall) >> read >> answer"
     await asyncio.gather(*(flow.run(expr, state) for state in states))
     return [run for state in states for run in runs_of(state)]

@@ -17,7 +17,7 @@ limit_option = click.option(
     type=click.IntRange(min=1),
     default=20,
     show_default=True,
-    help="The most rows in a table. JSON has them all.",
+    help="The most rows in a table; JSON is not cut.",
 )
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
 
 REGRESSION_STATUS = 3
+_SHORTEST_RUN_ID = 6  # or a mistyped folder might match the start of one
 
 
 @click.command()
@@ -27,7 +28,7 @@ REGRESSION_STATUS = 3
     "sources",
     metavar="SOURCE",
     multiple=True,
-    help="Where to find the runs of a KEY=VALUE or a trace id. Repeatable. [default: .graphagent]",
+    help="Where to find the runs of a tag or an id. Repeatable. [default: .graphagent]",
 )
 @filters
 @click.option(
@@ -47,7 +48,7 @@ def command(
 ) -> None:
     """Show what changed between two sets of runs.
 
-    BEFORE and AFTER are each a file or folder, a tag such as version=2, or a trace id.
+    BEFORE and AFTER are each a file or folder, a tag such as version=2, a trace id or a run id.
     """
     from graphagent_trace import diff
 
@@ -67,15 +68,20 @@ def _runs(selection: Selection, side: str) -> Iterator[Run]:
         yield from replace(selection, sources=(side,)).runs()
         return
     key, is_tag, value = side.partition("=")
+    meanings = [replace(selection, trace_id=side)]
     if is_tag:
-        selection = replace(selection, tags=(*selection.tags, (key, value)))
-    else:
-        selection = replace(selection, trace_id=side)
-    try:
-        yield from selection.runs()
-    except (OSError, ValueError) as error:
-        taken_as = "a tag" if is_tag else "a trace id"
-        raise ValueError(f"{side}: no such file or folder; as {taken_as}: {error}") from None
+        meanings.append(replace(selection, tags=((key, value),)))
+    if len(side) >= _SHORTEST_RUN_ID:
+        meanings.append(replace(selection, run_id=side))
+    found = False
+    if all(Path(source).exists() for source in selection.sources):
+        for run in selection.runs():
+            if any(meaning.accepts(run) for meaning in meanings):
+                found = True
+                yield run
+    if not found:
+        where = ", ".join(selection.sources)
+        raise ValueError(f"{side}: no such file or folder, nor a tag, trace or run in {where}")
 
 
 def _print(found: Diff, limit: int) -> None:
@@ -107,10 +113,14 @@ def _row(change: Change) -> list[str]:
     elif kind == "failures" or (kind == "routing" and max(values) <= 1):
         shown = map(percent, values)
     else:
-        shown = (f"{value:,.2f}".rstrip("0").rstrip(".") + "×" for value in values)
+        shown = map(_times, values)
     effects = []
     if change.latency_effect:
         effects.append("+" * (change.latency_effect > 0) + duration(change.latency_effect))
     if change.failure_effect:
         effects.append(f"{change.failure_effect:+.1%} fail")
     return ["!" * change.regression, printable(subject), kind, *shown, ", ".join(effects) or "-"]
+
+
+def _times(count: float) -> str:
+    return f"{count:.3g}×" if count < 100 else f"{count:,.0f}×"

@@ -63,14 +63,13 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
         [
             printable(finding.key),
             finding.kind,
-            printable(", ".join(finding.nodes)),
+            f"{printable(', '.join(finding.nodes))}\n  in trace {printable(finding.trace_id)}",
             f"{finding.count:,}",
             f"{finding.runs:,}",
-            printable(finding.trace_id),
         ]
         for finding in ranked
     ]
-    print_table(table("key", ">conflict", "nodes", ">steps", ">runs", ">trace id"), rows, limit)
+    print_table(table("key", "conflict", "nodes", ">steps", ">runs"), rows, limit)
     notes = []
     if untracked:
         notes.append(f"{plural(untracked, 'more run')} could not be checked, since {advice}")

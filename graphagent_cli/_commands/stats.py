@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +14,8 @@ from .._terminal import console, duration, json_option, print_json, printable, t
 if TYPE_CHECKING:
     from graphagent_trace import Stats
 
-_MOST_EXAMPLES = 5
+_MOST_PATHS = 5
+_MOST_CHARACTERS = 240
 
 
 @click.command()
@@ -82,30 +84,22 @@ def _print_usage(found: Stats, limit: int) -> None:
 
 
 def _print_paths(found: Stats) -> None:
-    rows = [
-        [
-            f"{path.count:,}",
-            percent(path.share),
-            _cut(" → ".join(path.nodes), 240),
-            printable(path.trace_id),
-        ]
-        for path in found.paths[:_MOST_EXAMPLES]
-    ]
-    print_table(table(">runs", ">share", "path", ">trace id", title="Commonest paths"), rows)
+    rows = []
+    for path in found.paths[:_MOST_PATHS]:
+        repeats = [(name, len(list(same))) for name, same in groupby(path.nodes)]
+        names = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in repeats)
+        rows.append([f"{path.count:,}", percent(path.share), _with_example(names, path.trace_id)])
+    print_table(table(">runs", ">share", "path", title="Commonest paths"), rows)
 
 
 def _print_errors(found: Stats, limit: int) -> None:
-    rows = [
-        [
-            f"{error.count:,}",
-            name,
-            _cut(": ".join(filter(None, (error.type, error.message))), 160),
-            printable(error.trace_id),
-        ]
-        for name, error in zip(node_names(found.errors), found.errors, strict=True)
-    ]
-    print_table(table(">count", "node", "error", ">trace id", title="Errors"), rows, limit)
+    rows = []
+    for name, error in zip(node_names(found.errors), found.errors, strict=True):
+        cause = ": ".join(filter(None, (error.type, error.message)))
+        rows.append([f"{error.count:,}", name, _with_example(cause, error.trace_id)])
+    print_table(table(">count", "node", "error", title="Errors"), rows, limit)
 
 
-def _cut(text: str, most: int) -> str:
-    return printable(text if len(text) <= most else text[: most - 1] + "…")
+def _with_example(text: str, trace_id: str) -> str:
+    shown = text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+    return f"{printable(shown)}\n  in trace {printable(trace_id)}"

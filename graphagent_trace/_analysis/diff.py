@@ -20,6 +20,8 @@ FEWEST_RUNS = 5
 LEAST_SHIFT_SECONDS = 0.001
 LEAST_SHIFT_SHARE = 0.1
 LEAST_REGRESSION_SHARE = 0.01
+# Names that hold an id would otherwise make a useless test of every run.
+_FEWEST_SIGHTINGS = 3
 
 
 class Change(Struct, frozen=True):
@@ -97,13 +99,20 @@ def diff(
             raise ValueError(f"there are no runs {name} the change")
     sizes = len(old.sample), len(new.sample)
     tested = min(sizes) >= FEWEST_RUNS
-    shifts = list(_shifts(_columns(old, new, numbers), *sizes))
+    columns = _columns(old, new, numbers, _FEWEST_SIGHTINGS if tested else 1)
+    shifts = list(_shifts(columns, *sizes))
     chances = p_values([s.column for s in shifts], *sizes) if tested else [None] * len(shifts)
 
+    means = {shift.measure: shift for shift in shifts if shift.statistic == "mean"}
     kept: dict[Measure, tuple[_Shift, float | None]] = {}
     for shift, chance in zip(shifts, chances, strict=True):
         if _is_sizeable(shift) and (chance is None or chance <= FALSE_ALARMS):
-            kept.setdefault(shift.measure, (shift, chance))
+            # The mean is what adds up to the whole run, so it speaks for a median that agrees.
+            mean = means[shift.measure]
+            agrees = _is_sizeable(mean) and (mean.after > mean.before) == (
+                shift.after > shift.before
+            )
+            kept.setdefault(shift.measure, (mean if agrees else shift, chance))
     effects = Effects(old, new, [(s.measure, s.before, s.after) for s, _ in kept.values()])
     changes = [_change(shift, chance, effects) for shift, chance in kept.values()]
     changes.sort(key=lambda change: _rank(change, effects.mean_run))
@@ -111,8 +120,10 @@ def diff(
     return Diff(old.count, new.count, tested, regression, tuple(changes), tuple(_notes(old, new)))
 
 
-def _columns(old: Side, new: Side, numbers: dict[Measure, int]) -> dict[Measure, Column]:
-    """Turn each run's measures into each measure's runs."""
+def _columns(
+    old: Side, new: Side, numbers: dict[Measure, int], fewest: int
+) -> dict[Measure, Column]:
+    """Turn each run's measures into each measure's runs, if it has at least so many."""
     sample = old.sample + new.sample
     measures = np.concatenate([measures for measures, _ in sample])
     runs = np.repeat(np.arange(len(sample)), [len(measures) for measures, _ in sample])
@@ -122,7 +133,7 @@ def _columns(old: Side, new: Side, numbers: dict[Measure, int]) -> dict[Measure,
     return {
         measure: (runs[start:stop], values[start:stop])
         for measure, start, stop in zip(numbers, bounds, bounds[1:], strict=False)
-        if start < stop
+        if stop - start >= fewest
     }
 
 

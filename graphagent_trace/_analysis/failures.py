@@ -19,17 +19,19 @@ def failure_origin(run: Run | State) -> Step | None:
         return None
     tree = Tree(run)
     step = run.root
-    while (source := _source(tree, step)) is not None:
+    while (source := failure_source(tree, step)) is not None:
         step = source
     return step
 
 
 def own_failures(tree: Tree) -> list[Step]:
     """The failed steps, without those that only passed on the error of a child."""
-    return [step for step in tree.steps.values() if step.failed and _source(tree, step) is None]
+    return [
+        step for step in tree.steps.values() if step.failed and failure_source(tree, step) is None
+    ]
 
 
-def _source(tree: Tree, step: Step) -> Step | None:
+def failure_source(tree: Tree, step: Step) -> Step | None:
     """The child from which a step got its error or its False."""
     children = tree.children.get(step.id)
     if not children:

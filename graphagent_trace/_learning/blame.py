@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .._analysis.failures import _source
+from .._analysis.failures import failure_source
 from .._analysis.tree import Tree
 from .._run import Run, Step
 from .._views.mermaid.text import time_label
@@ -62,7 +62,7 @@ def _failure_origins(run: Run, observations: Sequence[Observation]) -> dict[int,
     tree = Tree(run)
     origins: dict[int, Step] = {}
     for step in reversed(failures):  # children first
-        source = _source(tree, step)
+        source = failure_source(tree, step)
         origins[step.id] = step if source is None else origins.get(source.id, source)
     return origins
 

@@ -47,7 +47,7 @@ def test_stats(command):
     assert (found["runs"], found["nodes"][0]["node"]) == (40, "answer")
     text = command("stats", "--limit", "3")
     assert text.startswith("80 runs")
-    assert "plan → recall → search → cache → read → read.item → answer" in text
+    assert "plan, recall, search, cache, read, read.item, answer" in text
     assert "more; see --limit" in text
     assert command("stats", "--json")["errors"][0]["trace_id"] in text
 
@@ -73,11 +73,11 @@ def test_what_if(command):
     assert "'answer'" in command("what-if", "--scale", "anser=2", status=1)
 
 
-def test_diff_takes_files_tags_and_trace_ids(command):
+def test_diff_takes_files_tags_and_ids(command):
     by_tag = command("diff", "version=1", "version=2", "--json")
     assert by_tag == command("diff", ".graphagent/1.jsonl", ".graphagent/2.jsonl", "--json")
     assert [change["node"] for change in by_tag["changes"]] == [None, "answer"]
-    assert "untested" in command("diff", "trace-0", "trace-40")
+    assert "untested" in command("diff", "trace-0", f"{40:016x}")
     assert "version=9: no such file" in command("diff", "version=1", "version=9", status=1)
 
 

@@ -51,6 +51,16 @@ def test_a_slow_tail_shows_though_the_median_stays():
     assert (found.regression, found.changes[1].statistic) == (True, "mean")
 
 
+def test_an_outlier_does_not_hide_a_shift():
+    found = diff(steady("a", 29, a=10) + steady("a", 1, a=9000), steady("a", a=20))
+    assert (found.regression, found.changes[1].statistic) == (True, "median")
+
+
+def test_a_shift_that_only_ranks_can_prove_is_still_weighed_by_its_mean():
+    found = diff(steady("a", a=10), steady("a", 29, a=20) + steady("a", 1, a=3020))
+    assert found.changes[1].latency_effect == pytest.approx(0.11, abs=0.001)
+
+
 def test_getting_faster_is_a_change_and_no_regression():
     found = diff(steady("a", a=30), steady("a", a=10))
     assert (len(found.changes), found.regression) == (2, False)
