@@ -66,8 +66,9 @@ async def merge(state):
     for ranking in (state["by_words"], state["by_trigrams"]):
         votes.update({i: 1 / (10 + place) for place, i in enumerate(ranking)})
     best = [state["passages"][i] for i, _ in votes.most_common(5)]
-    state["sentences"] = [(name, s) for name, text in best for s in re.split(r"(?<=[.?]) ", text)]
-    return bool(best)
+    sentences = [(name, s) for name, text in best for s in re.split(r"(?<=[.?]) ", text)]
+    state["sentences"] = [(name, s) for name, s in sentences if not s.endswith(":")]
+    return bool(state["sentences"])
 
 
 async def draft(state):

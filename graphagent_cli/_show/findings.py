@@ -7,6 +7,8 @@ import msgspec
 
 from graphagent_trace import Log, Run, Step, critical_path, failure_origin, otel_trace_id, slack
 
+STAND_IN = "(missing root)"  # unfinished, but only because its record was lost
+
 
 def map_items(step: Step) -> int | None:
     """How many items a Map had; None for any other step."""
@@ -39,7 +41,7 @@ class Findings:
         for log in run.logs:
             self.logs.setdefault(log.parent if log.parent in self.steps else 0, []).append(log)
 
-        unfinished = [step for step in run.steps if step.end_ns is None]
+        unfinished = [step for step in run.steps if step.end_ns is None and step.node != STAND_IN]
         waiting = {step.parent for step in unfinished}
         self.in_flight = [step for step in unfinished if step.id not in waiting]
 

@@ -90,6 +90,16 @@ asyncio.run(Flow(nodes, observers=[journal]).run("done >> (stuck & crash)", Stat
     assert [line.split(",")[0].strip() for line in named] == ["stuck", "crash > tool"]
 
 
+def test_a_lost_root_was_not_in_flight(cli, journal):
+    record("A", "A", journal=journal)
+    (file,) = journal.glob("*.jsonl")
+    lines = file.read_text().splitlines(keepends=True)
+    file.write_text("".join(line for line in lines if json.loads(line).get("kind") != "flow"))
+    text = cli("show").stdout
+    assert text.startswith("(missing root)")
+    assert "In flight" not in text
+
+
 def test_a_large_map_is_folded_to_its_troubles(show):
     run = record("embed >> A", [failing_map(), "A"], {"items": range(200)})
     text = show(run, columns=120)
