@@ -39,7 +39,7 @@ def cause_of(error: Exception) -> str:
         return "not UTF-8"
     if isinstance(error, RecursionError):
         return "JSON is nested too deeply"
-    cause = str(error)  # it may quote a value of any length, and ends with the place
+    cause = " ".join(str(error).splitlines())  # it may quote any value, and ends with the place
     return cause if len(cause) <= 200 else f"{cause[:100]}…{cause[-100:]}"
 
 
