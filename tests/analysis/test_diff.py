@@ -39,6 +39,11 @@ def test_the_effect_counts_only_what_passes_the_other_branch():
     assert found.changes[1].latency_effect == pytest.approx(0.05)
 
 
+def test_branches_that_slowed_together_are_each_blamed():
+    found = diff(steady(("&", "a", "b"), a=10, b=10), steady(("&", "a", "b"), a=50, b=50))
+    assert [change.latency_effect for change in found.changes] == pytest.approx([0.04] * 3)
+
+
 def test_a_parent_is_not_blamed_for_its_child():
     plan = "flow", "outer", "inner"
     found = diff(steady(plan, inner=10), steady(plan, inner=30))
