@@ -12,6 +12,7 @@ from graphagent import State
 from ._run import Log, Run, Step
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Traceparent = Annotated[str, msgspec.Meta(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")]
 MISSING_ROOT = "(missing root)"
 
 
@@ -33,7 +34,7 @@ class StepRecord(msgspec.Struct, tag_field="kind", gc=False):
     run: str
     id: Count
     node: str
-    start_ns: Count
+    start_ns: Annotated[int, msgspec.Meta(ge=0, le=8 * 10**18)]  # so that its end fits 64 bits
     parent: Count | None
     after: tuple[Count, ...] = ()
     via: str | None = None
@@ -50,7 +51,7 @@ class StepRecord(msgspec.Struct, tag_field="kind", gc=False):
     task: str | None = None
     trace_id: str | None = None
     tags: dict[str, Any] | None = None
-    traceparent: str | None = None
+    traceparent: Traceparent | None = None
     caller: Caller | None = None
     step_count: Count = 0
 
