@@ -1,6 +1,6 @@
 """Answers a question from a folder of documents, with no model, network or key.
 
-graphagent run examples/rag.py "What is slack?" --folder docs
+graphagent run examples/rag.py "How do I send spans to Jaeger?" --folder docs
 graphagent show
 """
 

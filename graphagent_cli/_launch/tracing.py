@@ -20,6 +20,9 @@ from .summary import Summary
 if TYPE_CHECKING:
     from graphagent_exporters import Journal, OtlpExporter
 
+# A forked worker may discard its exit handlers, and a subscription ends when nothing holds it.
+_subscriptions = ExitStack()
+
 
 class Settings(NamedTuple):
     journal: str
@@ -37,12 +40,12 @@ class Settings(NamedTuple):
 
 
 def trace_until_exit(settings: Settings) -> None:
-    summary, subscriptions, process = Summary(), ExitStack(), os.getpid()
+    summary, process = Summary(), os.getpid()
 
     # Registered before anything else, so it runs after the program's threads and exit handlers.
     @atexit.register
     def finish() -> None:
-        subscriptions.close()
+        _subscriptions.close()
         for destination in destinations.values():
             destination.close()
         if os.getpid() == process:  # and not a fork of it
@@ -50,7 +53,7 @@ def trace_until_exit(settings: Settings) -> None:
 
     destinations = settings.destinations()
     for observer in (summary, *destinations.values()):
-        subscriptions.enter_context(subscribe(observer, track_keys=settings.track_keys))
+        _subscriptions.enter_context(subscribe(observer, track_keys=settings.track_keys))
     sys.meta_path.insert(0, PocketFlowWatcher())
 
 

@@ -102,11 +102,12 @@ os.chdir("app")
 worker = multiprocessing.get_context("fork").Process(target=go, args=(1, "forked"))
 worker.start()
 worker.join()
+go()
 atexit.register(go, 1, "at exit")
 threading.Thread(target=lambda: (threading.main_thread().join(), go(1, "thread"))).start()
 """
     done = cli("run", script(body))
-    assert recorded(tmp_path) == ["at exit", "forked", "thread"]
+    assert recorded(tmp_path) == ["at exit", "forked", "job", "thread"]
     assert done.stderr.count("graphagent: ") == 1
 
 
