@@ -17,7 +17,6 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
-from distributed import Client, LocalCluster
 
 from agent_traffic import folder_bytes, simulate
 from graphagent_exporters import Journal, OtlpExporter, write_dataset
@@ -26,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 
 from collectors import Receiver, rotel, wait_until  # noqa: E402
+from dask_cluster import dask_client  # noqa: E402
 from jaeger_server import Jaeger, OverThrift, v1_command  # noqa: E402
 
 STEPS_A_DAY = 10**9
@@ -59,19 +59,11 @@ def measure_journal(folder, steps):
 
 
 def measure_dataset(journal, dataset, steps):
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-    )
-    with cluster, Client(cluster) as client:
+    with dask_client() as client:
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
-        write_dataset(journal, dataset, scheduler=cluster.scheduler_address)  # pays for imports
+        write_dataset(journal, dataset, scheduler=client.scheduler.address)  # pays for imports
         before = cpu_seconds(*workers), time.process_time()
-        write_dataset(journal, dataset, scheduler=cluster.scheduler_address)
+        write_dataset(journal, dataset, scheduler=client.scheduler.address)
         show_cpu("dataset, Dask workers", cpu_seconds(*workers) - before[0], steps)
         show_cpu("dataset, Dask client and scheduler", time.process_time() - before[1], steps)
     show_bytes("dataset", folder_bytes(dataset), steps)
@@ -133,7 +125,7 @@ def main():
         made = measure_journal(folder / "journal", steps)
         measure_dataset(folder / "journal", folder / "dataset", made)
         measure_collector(steps)
-        measure_jaeger(folder / "badger", steps)
+        measure_jaeger(folder / "badger", steps // 5)  # the Thrift exporter is slow
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from dask_cluster import dask_client
 from graphagent_exporters import write_dataset
 from graphagent_trace import load, to_otlp_json
 from made_runs import chain, contents, sample_runs
@@ -14,19 +15,7 @@ pytestmark = pytest.mark.real
 
 @pytest.fixture(scope="module")
 def client():
-    from distributed import Client, LocalCluster
-
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with dask_client() as client:
         yield client
 
 
