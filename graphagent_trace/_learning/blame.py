@@ -24,6 +24,7 @@ NEW_STEP_SURPRISE = 5.0
 # A slow call is most likely the callee's doing. But a caller all of whose calls are slow is the
 # better suspect, so it bears most of each too.
 CALLER_SHARE = 0.75
+MAX_SHOWN_CHARACTERS = 200
 
 
 class Evidence(NamedTuple):
@@ -97,12 +98,12 @@ def _delay(
 
 def _detours(seen: Observation, expected: Expectation) -> Iterator[Evidence]:
     first, then = expected.first, expected.then
-    if first and first.surprise:
-        detail = f"began with {seen.first}, usually with {first.usual}"
+    if seen.first and first and first.surprise:
+        detail = f"began with {_brief(seen.first)}, usually with {_brief(first.usual)}"
         yield _detour(first.surprise, seen.step, detail)
-    if then and then.surprise:
+    if seen.then and then and then.surprise:
         # What follows a call was decided by its answer.
-        detail = f"led to {seen.then}, usually to {then.usual}"
+        detail = f"led to {_brief(seen.then)}, usually to {_brief(then.usual)}"
         yield _detour(then.surprise, seen.callee or seen.step, detail)
     if surprise := _excess(seen.amounts[1], expected.children):
         usual = max(round(math.expm1(expected.children.middle)), 0)
@@ -112,6 +113,11 @@ def _detours(seen: Observation, expected: Expectation) -> Iterator[Evidence]:
 
 def _detour(surprise: float, step: Step, detail: str) -> Evidence:
     return Evidence(DETOUR_WEIGHT * surprise, step, "unusual path", detail)
+
+
+def _brief(names: str) -> str:
+    """A wide fan-out has too many to show."""
+    return names if len(names) <= MAX_SHOWN_CHARACTERS else f"{names[:MAX_SHOWN_CHARACTERS]}…"
 
 
 def _excess(value: float, expected: Amount) -> float:

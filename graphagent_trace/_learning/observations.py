@@ -84,21 +84,23 @@ def observe(run: Run) -> list[Observation]:
         for cause in step.after:
             effects[cause].add(names[step.id])
     own_ns = tree.own_times()
-    has_gaps = run.steps[-1].id >= len(run.steps)
+    # A run can be partial just by being under way, with nothing lost.
+    has_gaps = run.partial and (run.steps[-1].id >= len(run.steps) or run.root.end_ns is not None)
     observations = []
     for step in run.steps:
         children = tree.children.get(step.id, [])
         ending = _ending(step)
         # What a step that failed or was cut off went on to do is no news of its own.
         has_path = ending in ("OK", "False") and not run.partial
+        # The time of lost children would pass for their parent's. A first child has the next id.
+        may_lack_children = has_gaps and (children or step.id + 1 not in tree.steps)
         first = {names[child.id] for child in children if not child.after}
         observations.append(
             Observation(
                 step,
                 names[step.id],
                 callees.get(step.id),
-                # The time of lost children would pass for their parent's.
-                None if has_gaps and children else max(own_ns[step.id], 0) / 1e9,
+                None if may_lack_children else max(own_ns[step.id], 0) / 1e9,
                 len(children),
                 ending,
                 _listed(first) if has_path else None,

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -38,7 +39,11 @@ class OutcomeModel:
 
         Raises ValueError if there are fewer than 20 whole runs.
         """
-        return cls(OutcomeNetwork.fit(training_runs(runs), seed))
+        history = training_runs(runs)
+        if len({run.failed for run in history}) == 1:
+            ending = "failed" if history[0].failed else "succeeded"
+            warnings.warn(f"every run {ending}, so only the time left is learned", stacklevel=2)
+        return cls(OutcomeNetwork.fit(history, seed))
 
     def predict(self, run: Run | State, time_ns: int | None = None) -> Outcome:
         """The outlook at ``time_ns`` (epoch nanoseconds), from only what was known by then.

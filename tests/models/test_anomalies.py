@@ -78,6 +78,10 @@ def test_a_run_under_way_is_not_blamed_for_what_it_has_yet_to_do(model):
 def test_lost_steps_do_not_make_their_parent_slow(model):
     run = pipeline(300)
     assert model.score(replace(run, steps=run.steps[::3], partial=True)).score < 1
+    assert model.score(replace(run, steps=run.steps[:2], partial=True)).score < 1
+    run = request(300)
+    calls = tuple(step for step in run.steps if step.id != 4)
+    assert model.score(replace(run, steps=calls, partial=True)).score < 1
 
 
 def test_a_steady_fault_in_a_quiet_service_outranks_noise_in_a_busy_one():

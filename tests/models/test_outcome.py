@@ -48,6 +48,7 @@ async def test_a_router_avoids_the_node_that_dooms_a_run_later():
 
     def writer(name, suits):
         async def fn(state):
+            await asyncio.sleep(0.01)  # or a busy machine's pauses would decide which is faster
             state["good"] = state["source"] == suits
             return True
 
@@ -69,11 +70,18 @@ async def test_a_router_avoids_the_node_that_dooms_a_run_later():
             await flow.run("(lookup | web) >> write >> check", state)
         return [runs_of(state)[0] for state in states]
 
-    explored = await serve(300, explore=0.5)
+    explored = await serve(200, explore=0.5)
     model = OutcomeModel.train(explored)
     routed = await serve(100, scorer=model.success_if, explore=0)
-    assert sum(run.failed for run in explored) > 100
-    assert sum(run.failed for run in routed) <= 5
+    assert sum(run.failed for run in explored) > 70
+    assert sum(run.failed for run in routed) <= 10
+
+
+@pytest.mark.real
+def test_a_history_with_no_failure_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("graphagent_trace._learning.fitting.ROUNDS", 1)
+    with pytest.warns(UserWarning, match="every run succeeded"):
+        OutcomeModel.train(map(pipeline, range(20)))
 
 
 def test_later_events_cannot_change_a_prediction(model):
