@@ -7,6 +7,7 @@ The collector is another process on loopback, so its work is in nobody's figures
 
 import asyncio
 import gc
+import logging
 import multiprocessing
 import os
 import statistics
@@ -123,6 +124,7 @@ async def cost(folder: str) -> None:
 
 async def burst(folder: str) -> None:
     print(f"A burst of {BURST_STEPS:,} steps, to a collector that takes 50 ms a request")
+    logging.getLogger("opentelemetry").setLevel(logging.ERROR)  # we count the peer's losses
     with collector(0.05) as (url, taken):
         exporter, provider = OtlpExporter(url), sdk_provider(url)
         peer = build("pocketflow", "chain", 99, tracing="sdk", provider=provider)

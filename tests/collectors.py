@@ -99,9 +99,9 @@ def refusing_url():
 
 
 @contextmanager
-def rotel(receiver):
+def rotel(receiver, ports=None):
     """A real collector that forwards to `receiver`. Gives its URL for each protocol."""
-    ports = {"grpc": free_port(), "http/protobuf": free_port()}
+    ports = ports or {"grpc": free_port(), "http/protobuf": free_port()}
     command = [
         Path(find_spec("rotel").origin).with_name("rotel-agent"),
         "start",

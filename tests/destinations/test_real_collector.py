@@ -7,7 +7,7 @@ from collectors import rotel, wait_until
 from graphagent import Flow, Node, State, subscribe
 from graphagent_exporters import Journal, OtlpExporter
 from graphagent_trace import to_spans
-from support import node, run_python
+from support import free_port, node, run_python
 
 pytestmark = [pytest.mark.real, pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])]
 
@@ -42,6 +42,22 @@ def test_a_run_larger_than_any_request_arrives(receiver, url, protocol):
                 state.annotate({str(key): "x" * 4000 for key in range(100)})
     assert exporter.stats.sent == 31
     wait_until(lambda: len(receiver.spans) == 31)
+
+
+def test_what_was_queued_arrives_once_the_collector_is_back(
+    receiver, protocol, record, monkeypatch, caplog
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
+    ports = {"grpc": free_port(), "http/protobuf": free_port()}
+    with rotel(receiver, ports) as urls:
+        exporter = OtlpExporter(urls[protocol], protocol=protocol)
+        record(exporter, "before")
+        wait_until(lambda: receiver.spans)
+    record(exporter, "during", 3)
+    wait_until(lambda: "trying again" in caplog.text)
+    with rotel(receiver, ports):
+        assert exporter.flush(60) and exporter.close()
+        wait_until(lambda: len({span.span_id for span in receiver.spans}) == 4)
 
 
 def test_send_takes_the_protocol(receiver, url, protocol, tmp_path, record, cli):
