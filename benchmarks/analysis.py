@@ -159,5 +159,6 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
+    # stats always goes first: on Linux, a child's peak memory starts at its parent's.
+    for part in sorted(sys.argv[1:] or PARTS, key=list(PARTS).index):
         PARTS[part]()
