@@ -121,7 +121,7 @@ def measure_page(path):
 
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1360, "height": 900})
+        page = browser.new_page(viewport={"width": 1360, "height": 846})
         loads = []
         for _ in range(5):
             page.goto("about:blank")
@@ -136,7 +136,8 @@ def measure_page(path):
         opens = [page.evaluate(TIME_TO_FRAME, [row, None]) for row in rows]
         page.locator("#paths button").nth(1).click()
         page.emulate_media(color_scheme="dark")
-        page.locator("#run").screenshot(path=path.with_name("report-run.png"))
+        page.mouse.move(0, 0)
+        page.screenshot(path=path.with_name("report-run.png"))
         browser.close()
     for label, times, target in (
         ("load the page", loads, 1000),

@@ -3,7 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 
-/** `html("td.number", {title}, child, ...)`. An attribute or child that is null or false is left out. */
+/** `html("td.number", {title}, child, ...)`. What is null or false is left out. */
 const html = (...parts) => build("http://www.w3.org/1999/xhtml", ...parts);
 const svg = (...parts) => build("http://www.w3.org/2000/svg", ...parts);
 
@@ -31,19 +31,23 @@ const isPresent = (value) => value !== null && value !== undefined && value !== 
 function visible(text, keep = "") {
   const hidden = /[\p{Cc}\p{Cs}\u200b\u2028-\u202e\u2066-\u2069\ufeff]/gu;
   const spell = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(hidden, (character) => (keep.includes(character) ? character : spell(character)));
+  return text.replace(hidden, (character) =>
+    keep.includes(character) ? character : spell(character),
+  );
 }
 
 const EMPTY = "(empty)";
 
 /** A trace's own text, on one line. */
-const quoted = (text) => html("bdi", { title: text.length > 16 && visible(text) }, visible(text) || EMPTY);
+const quoted = (text) =>
+  html("bdi", { title: text.length > 16 && visible(text) }, visible(text) || EMPTY);
 const paragraph = (text) => html("bdi.lines", {}, visible(text, "\t\r\n"));
 const action = (label, onclick) => html("button.link", { type: "button", onclick }, label);
 const badge = (tone, label) => html("span.badge", { "data-tone": tone }, label);
 
 const whole = new Intl.NumberFormat("en-US").format;
-const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 })
+  .format;
 const threeDigits = (value) => Number(value.toPrecision(3));
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" }).format;
@@ -58,7 +62,12 @@ function percent(share) {
 function duration(seconds) {
   if (seconds === null) return "–";
   if (seconds === 0) return "0";
-  const units = [["µs", 1e-6], ["ms", 1e-3], ["s", 1], ["min", 60]];
+  const units = [
+    ["µs", 1e-6],
+    ["ms", 1e-3],
+    ["s", 1],
+    ["min", 60],
+  ];
   const [unit, size] = units.find(([, size]) => Math.abs(seconds) / size < 999.5) ?? ["h", 3600];
   return `${threeDigits(seconds / size)} ${unit}`;
 }
@@ -90,7 +99,14 @@ function reveal(element, pane, headroom = 8) {
 
 /** The position to which a key moves in a list, or undefined if it is not a key that moves. */
 function moved(key, at, length) {
-  const moves = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: length, Home: -length };
+  const moves = {
+    ArrowDown: 1,
+    ArrowUp: -1,
+    PageDown: 10,
+    PageUp: -10,
+    End: length,
+    Home: -length,
+  };
   return key in moves ? Math.max(0, Math.min(length - 1, at + moves[key])) : undefined;
 }
 
@@ -111,8 +127,14 @@ function sortableHead(table, columns, chosen, onSort) {
       mark();
       onSort();
     };
-    const label = column.key ? html("button", { type: "button", onclick }, column.label) : column.label;
-    return html("th", { scope: "col", class: column.number && "number", title: column.hint }, label);
+    const label = column.key
+      ? html("button", { type: "button", onclick }, column.label)
+      : column.label;
+    return html(
+      "th",
+      { scope: "col", class: column.number && "number", title: column.hint },
+      label,
+    );
   });
   mark();
   fill(table.createTHead(), html("tr", {}, cells));

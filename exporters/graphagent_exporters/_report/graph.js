@@ -7,12 +7,16 @@ const MARGIN = 16;
 const ruler = document.createElement("canvas").getContext("2d");
 const FONT_FAMILY = getComputedStyle(document.body).fontFamily;
 
-/** As much of `text` as fits, and its width. The middle goes, since names often differ at the end. */
+/** As much of `text` as fits, and its width. The middle goes: names often differ at the end. */
 function fitText(text, font, room) {
   ruler.font = `${font} ${FONT_FAMILY}`;
   const characters = [...visible(text)];
   let shown = characters.join("");
-  for (let kept = Math.min(30, characters.length >> 1); ruler.measureText(shown).width > room && kept > 1; kept--) {
+  for (
+    let kept = Math.min(30, characters.length >> 1);
+    ruler.measureText(shown).width > room && kept > 1;
+    kept--
+  ) {
     shown = `${characters.slice(0, kept).join("")}…${characters.slice(-kept).join("")}`;
   }
   return [shown, Math.ceil(ruler.measureText(shown).width)];
@@ -22,7 +26,8 @@ function fitText(text, font, room) {
  * Draws into `holder`, and returns a function that marks a vertex, by position, as chosen.
  *
  * A vertex is `{name, caption, alert, flag, parent, heat, tone, critical}` and an edge, which joins
- * siblings, is `{from, to, label, hint, kind, weight, critical}`. Both refer to vertices by position.
+ * siblings, is `{from, to, label, hint, kind, weight, critical}`.
+ * Both refer to vertices by position.
  */
 function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoose }) {
   const vertices = given.map((vertex, at) => ({ ...vertex, at, parent: vertex.parent ?? null }));
@@ -37,10 +42,19 @@ function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoos
   function drawInside(parent) {
     const members = verticesIn.get(parent) ?? [];
     const links = edgesIn.get(parent) ?? [];
-    for (const vertex of members) drawVertex(vertex, verticesIn.has(vertex.at) && drawInside(vertex.at));
+    for (const vertex of members)
+      drawVertex(vertex, verticesIn.has(vertex.at) && drawInside(vertex.at));
     const size = layOut(members, links, perRow);
     for (const { group, x, y } of members) group.setAttribute("transform", `translate(${x} ${y})`);
-    return { ...size, group: svg("g", {}, links.map(drawEdge), members.map(({ group }) => group)) };
+    return {
+      ...size,
+      group: svg(
+        "g",
+        {},
+        links.map(drawEdge),
+        members.map(({ group }) => group),
+      ),
+    };
   }
 
   const content = drawInside(null);
@@ -62,7 +76,8 @@ function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoos
     chosen = vertices[at];
     chosen.button.setAttribute("tabindex", 0);
     chosen.button.ariaPressed = true;
-    for (const edge of edges) edge.group.classList.toggle("near", edge.from === chosen || edge.to === chosen);
+    for (const edge of edges)
+      edge.group.classList.toggle("near", edge.from === chosen || edge.to === chosen);
     reveal(chosen.button, pane);
   }
   for (const vertex of vertices) vertex.button.addEventListener("click", () => onChoose(vertex.at));
@@ -80,7 +95,7 @@ function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoos
   fill(holder, pane);
   const controls = zoomControls(pane, picture, width, height);
   holder.parentElement.querySelector(".zoom").replaceChildren(...controls);
-  if (mayWiden && width > 1.45 * pane.clientWidth) controls.at(-1).click();
+  if (mayWiden && width > 1.25 * pane.clientWidth) controls.at(-1).click();
   centre(order[0].button, pane);
   return mark;
 }
@@ -91,10 +106,19 @@ function drawVertex(vertex, inner) {
   const alert = vertex.alert ? ` ${vertex.alert}` : "";
   const [, captionWidth] = fitText(vertex.caption + alert, "600 11px", Infinity);
   const textWidth = inner ? nameWidth + 8 + captionWidth : Math.max(nameWidth, captionWidth);
-  vertex.width = Math.max(BOX.leastWidth, textWidth + 2 * BOX.padding, inner && inner.width + 2 * FRAME.padding);
+  vertex.width = Math.max(
+    BOX.leastWidth,
+    textWidth + 2 * BOX.padding,
+    inner && inner.width + 2 * FRAME.padding,
+  );
   vertex.height = inner ? FRAME.header + inner.height + FRAME.padding : BOX.height;
-  if (inner) inner.group.setAttribute("transform", `translate(${(vertex.width - inner.width) / 2} ${FRAME.header})`);
+  if (inner)
+    inner.group.setAttribute(
+      "transform",
+      `translate(${(vertex.width - inner.width) / 2} ${FRAME.header})`,
+    );
 
+  const remarks = [vertex.caption + alert, vertex.flag, vertex.critical && "on the critical path"];
   const middle = vertex.width / 2;
   const captionAt = inner ? { x: vertex.width - BOX.padding, y: 21 } : { x: middle, y: 36 };
   vertex.button = svg(
@@ -107,7 +131,7 @@ function drawVertex(vertex, inner) {
       class: vertex.critical && "critical",
       "--heat": vertex.heat,
     },
-    svg("title", {}, `${visible(vertex.name)}: ${vertex.caption}${alert}${vertex.flag ? `, ${vertex.flag}` : ""}${vertex.critical ? ", on the critical path" : ""}`),
+    svg("title", {}, `${visible(vertex.name)}: ${remarks.filter(Boolean).join(", ")}`),
     svg("rect", { width: vertex.width, height: vertex.height, rx: inner ? 11 : 8 }),
     svg("text.name", inner ? { x: BOX.padding, y: 21 } : { x: middle, y: 20 }, name),
     svg("text.caption", captionAt, vertex.caption, svg("tspan.alert", {}, alert)),
@@ -120,7 +144,7 @@ function drawFlag({ flag, width }) {
   const length = fitText(flag, "600 10px", Infinity)[1] + 10;
   return svg(
     "g.flag",
-    { transform: `translate(${width - length + 7} -9)` },
+    { transform: `translate(${width - length + 14} -9)` },
     svg("rect", { width: length, height: 15, rx: 7.5 }),
     svg("text", { x: length / 2, y: 11 }, flag),
   );
@@ -136,11 +160,24 @@ function drawEdge(edge) {
   edge.group = svg(
     "g.edge",
     { "data-kind": edge.kind, class: edge.critical && "critical", "--weight": edge.weight },
-    svg("title", {}, `${visible(edge.from.name)} → ${visible(edge.to.name)}: ${visible(edge.hint)}`),
+    svg(
+      "title",
+      {},
+      `${visible(edge.from.name)} → ${visible(edge.to.name)}: ${visible(edge.hint)}`,
+    ),
     svg("path.line", { d: edge.path }),
-    svg("path.tip", { d: "M0 1L-4 -6H4Z", transform: `translate(${edge.tip.at}) rotate(${edge.tip.turn})` }),
+    svg("path.tip", {
+      d: "M0 1L-4 -6H4Z",
+      transform: `translate(${edge.tip.at}) rotate(${edge.tip.turn})`,
+    }),
     edge.text !== "" && [
-      svg("rect", { x: x - edge.labelWidth / 2, y: y - 8, width: edge.labelWidth, height: 16, rx: 8 }),
+      svg("rect", {
+        x: x - edge.labelWidth / 2,
+        y: y - 8,
+        width: edge.labelWidth,
+        height: 16,
+        rx: 8,
+      }),
       svg("text", { x, y: y + 4 }, edge.text),
     ],
   );
@@ -157,13 +194,18 @@ function zoomControls(pane, picture, width, height) {
     const across = (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth;
     const down = (pane.scrollTop + pane.clientHeight / 2) / pane.scrollHeight;
     picture.style.width = `${Math.max(20, Math.min(3 * width, newWidth))}px`;
-    pane.scrollTo(across * pane.scrollWidth - pane.clientWidth / 2, down * pane.scrollHeight - pane.clientHeight / 2);
+    pane.scrollTo(
+      across * pane.scrollWidth - pane.clientWidth / 2,
+      down * pane.scrollHeight - pane.clientHeight / 2,
+    );
   };
   const zoomBy = (factor) => zoomTo(picture.getBoundingClientRect().width * factor);
-  const showWhole = () => zoomTo(Math.min(width, pane.clientWidth, (pane.clientHeight * width) / height));
+  const showWhole = () =>
+    zoomTo(Math.min(width, pane.clientWidth, (pane.clientHeight * width) / height));
   const card = pane.closest(".split");
   const widen = () => (wide.ariaPressed = card.classList.toggle("wide"));
-  const control = (sign, label, onclick) => html("button", { type: "button", title: label, "aria-label": label, onclick }, sign);
+  const control = (sign, label, onclick) =>
+    html("button", { type: "button", title: label, "aria-label": label, onclick }, sign);
   const wide = control("Wide", "Wide view", widen);
   wide.ariaPressed = card.classList.contains("wide");
   return [

@@ -78,7 +78,10 @@ function fillRows(sorted, links, perRow) {
     while (rows.length <= next.row) rows.push({ cells: [] });
     rows[next.row].cells.push(next);
   }
-  addWaypoints(rows, sorted.flatMap((next) => entering.get(next) ?? []));
+  addWaypoints(
+    rows,
+    sorted.flatMap((next) => entering.get(next) ?? []),
+  );
   return rows;
 }
 
@@ -162,7 +165,9 @@ function placeAcross(rows) {
   const reach = 0.55 * Math.max(...rows.map((row) => spaceOut(row)));
   for (const row of rows) packRow(row, reach, () => 0);
   sweep(rows, (row, side) => packRow(row, reach, (each) => meanX(each[side], each.x)));
-  sweep(rows, (row) => packRow(row, reach, (each) => meanX([...each.above, ...each.below], each.x)));
+  sweep(rows, (row) =>
+    packRow(row, reach, (each) => meanX([...each.above, ...each.below], each.x)),
+  );
   const cells = rows.flatMap((row) => row.cells);
   const left = cells.reduce((least, each) => Math.min(least, each.x - each.width / 2), Infinity);
   for (const each of cells) each.x -= left;
@@ -173,7 +178,8 @@ function placeAcross(rows) {
 function spaceOut(row) {
   row.width = 0;
   row.cells.forEach((each, at) => {
-    if (at > 0) row.width += row.cells[at - 1].isWaypoint && each.isWaypoint ? WAYPOINT_GAP : VERTEX_GAP;
+    if (at > 0)
+      row.width += row.cells[at - 1].isWaypoint && each.isWaypoint ? WAYPOINT_GAP : VERTEX_GAP;
     each.offset = row.width + each.width / 2;
     row.width += each.width + each.margin;
   });

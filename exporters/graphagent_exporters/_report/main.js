@@ -9,7 +9,10 @@ const addressed = () => runs[/^#run-(\d+)$/.exec(location.hash)?.[1]];
 
 function select(run) {
   list.mark(run);
-  showRun(run, runs.some((other) => other.detail === null));
+  showRun(
+    run,
+    runs.some((other) => other.detail === null),
+  );
 }
 
 function goTo(run) {
@@ -30,7 +33,12 @@ else select(runs.find((run) => run.detail === 0));
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" && event.target.closest("#run")) {
     (document.querySelector("#run-table [aria-current] button") ?? byId("search")).focus();
-  } else if (event.key === "/" && event.target !== byId("search") && !event.ctrlKey && !event.metaKey) {
+  } else if (
+    event.key === "/" &&
+    event.target !== byId("search") &&
+    !event.ctrlKey &&
+    !event.metaKey
+  ) {
     event.preventDefault();
     byId("search").focus();
     byId("search").select();
@@ -39,6 +47,8 @@ addEventListener("keydown", (event) => {
 
 byId("theme").addEventListener("click", () => {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
 });

@@ -42,8 +42,10 @@ function plotArea(width) {
       svg("line.grid", { x1: x(0), x2: x(1), y1: y(share), y2: y(share) }),
       svg("text", { x: left - 8, y: y(share) + 4, "text-anchor": "end" }, label),
     ],
-    footing: (share, label, anchor = "middle") => svg("text", { x: x(share), y: height - 6, "text-anchor": anchor }, label),
-    picture: (label, ...marks) => svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, marks),
+    footing: (share, label, anchor = "middle") =>
+      svg("text", { x: x(share), y: height - 6, "text-anchor": anchor }, label),
+    picture: (label, ...marks) =>
+      svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, marks),
   };
 }
 
@@ -51,7 +53,10 @@ function histogram(runs, width) {
   const { x, y, level, footing, picture } = plotArea(width);
   const sorted = Float64Array.from(runs, (run) => run.seconds).sort();
   const scale = logScale(sorted);
-  const binCount = Math.max(12, Math.min(Math.floor(width / 11), 3 * Math.ceil(Math.sqrt(runs.length))));
+  const binCount = Math.max(
+    12,
+    Math.min(Math.floor(width / 11), 3 * Math.ceil(Math.sqrt(runs.length))),
+  );
   const bins = Map.groupBy(runs, (run) => Math.floor(scale(run.seconds) * binCount));
   const tallest = Math.max(...[...bins.values()].map((bin) => bin.length));
   const step = 10 ** Math.floor(Math.log10(Math.max(1, tallest / 2)));
@@ -61,11 +66,19 @@ function histogram(runs, width) {
     const [from, to] = [at / binCount, (at + 1) / binCount];
     const groups = Map.groupBy(bin, (run) => run.tone);
     let stacked = 0;
-    const parts = ["failed", "warning", "quiet", "ok"].filter((tone) => groups.has(tone)).map((tone) => {
-      const height = Math.max(1.5, y(0) - y(groups.get(tone).length / half / 2));
-      stacked += height;
-      return svg("rect.mark", { x: x(from), y: y(0) - stacked, width: x(to) - x(from) - 1.5, height, "data-tone": tone });
-    });
+    const parts = ["failed", "warning", "quiet", "ok"]
+      .filter((tone) => groups.has(tone))
+      .map((tone) => {
+        const height = Math.max(1.5, y(0) - y(groups.get(tone).length / half / 2));
+        stacked += height;
+        return svg("rect.mark", {
+          x: x(from),
+          y: y(0) - stacked,
+          width: x(to) - x(from) - 1.5,
+          height,
+          "data-tone": tone,
+        });
+      });
     const range = `${duration(scale.invert(from))} to ${duration(scale.invert(to))}`;
     return svg("g", {}, svg("title", {}, `${range}: ${counted(bin.length, "run")}`), parts);
   });
@@ -92,7 +105,8 @@ function scatter(runs, width, onChoose) {
   const scale = logScale(runs.map((run) => run.seconds));
   const first = runs.reduce((least, run) => Math.min(least, run.start), Infinity);
   const last = runs.reduce((most, run) => Math.max(most, run.start), -Infinity);
-  const across = (run) => (last > first ? 0.01 + (0.98 * (run.start - first)) / (last - first) : 0.5);
+  const across = (run) =>
+    last > first ? 0.01 + (0.98 * (run.start - first)) / (last - first) : 0.5;
   const place = (run) => [Math.round(x(across(run))), Math.round(y(scale(run.seconds)))];
 
   // One path per tone, since ten thousand elements would be slow.
@@ -103,11 +117,19 @@ function scatter(runs, width, onChoose) {
     return svg("path.dots", { d: [...moves].join(""), "data-tone": tone, "stroke-width": size });
   });
   const levels = scale.ticks(6).map((tick) => level(scale(tick), duration(tick)));
-  const end = last - first < 60_000 || width < 360 ? `+${duration((last - first) / 1000)}` : moment(last);
+  const end =
+    last - first < 60_000 || width < 360 ? `+${duration((last - first) / 1000)}` : moment(last);
   const ends = [footing(0, moment(first), "start"), last > first && footing(1, end, "end")];
   const ring = svg("circle.ring", { r: 0 });
   const hint = svg("title");
-  const plot = picture("Each run's duration by its start time. The table below lists the same runs.", hint, levels, ends, dots, ring);
+  const plot = picture(
+    "Each run's duration by its start time. The table below lists the same runs.",
+    hint,
+    levels,
+    ends,
+    dots,
+    ring,
+  );
 
   const nearest = ({ offsetX, offsetY }) => {
     let [best, least] = [null, 12];

@@ -22,7 +22,9 @@ function showRun(run, isSelective) {
 }
 
 function facts(pairs) {
-  return pairs.filter(Boolean).map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value)));
+  return pairs
+    .filter(Boolean)
+    .map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value)));
 }
 
 const note = (tone, ...children) => html("p.note", { "data-tone": tone }, children);
@@ -31,7 +33,9 @@ function summaryOnly(run) {
   // An id is shown in a command only if no shell could read it as anything else.
   const id = /^\w[\w.-]*$/.test(run.id) ? run.id : "ID";
   return [
-    run.causes.map(([node, type, message]) => note("failed", quoted(`${type} in ${node}${message && `: ${message}`}`))),
+    run.causes.map(([node, type, message]) =>
+      note("failed", quoted(`${type} in ${node}${message && `: ${message}`}`)),
+    ),
     note(
       "quiet",
       "To stay small, this report holds only a summary of this run. For its steps, run ",
@@ -65,7 +69,14 @@ function showDetail(detail) {
       "li",
       {},
       html("span.number.muted", {}, duration(log.time)),
-      html("div", {}, stepLink(log.step), " ", paragraph(log.text), log.attributes.map((pair) => html("small", {}, paragraph(pair.join("="))))),
+      html(
+        "div",
+        {},
+        stepLink(log.step),
+        " ",
+        paragraph(log.text),
+        log.attributes.map((pair) => html("small", {}, paragraph(pair.join("=")))),
+      ),
     ),
   );
   fill(byId("logs"), logRows);
@@ -76,7 +87,14 @@ function showDetail(detail) {
   const origin = stepsById.get(detail.origin);
   fill(
     byId("run-notes"),
-    origin && note("failed", "The failure began in ", stepLink(origin.id), " — ", quoted(failureOf(origin))),
+    origin &&
+      note(
+        "failed",
+        "The failure began in ",
+        stepLink(origin.id),
+        " — ",
+        quoted(failureOf(origin)),
+      ),
     detail.notes.map((text) => note("quiet", paragraph(text))),
   );
 
@@ -99,7 +117,11 @@ function failureOf({ error, status }) {
 
 function stepVertex({ name, parent, count, failures, status, seconds, critical, hidden }) {
   const { label, tone } = STATUSES[status];
-  const caption = [count > 1 && `×${whole(count)}`, seconds !== null && duration(seconds), hidden && `+${whole(hidden)} inside`];
+  const caption = [
+    count > 1 && `×${whole(count)}`,
+    seconds !== null && duration(seconds),
+    hidden && `+${whole(hidden)} inside`,
+  ];
   const alert = count > 1 && failures ? `${whole(failures)} failed` : status !== "OK" && label;
   return { name, parent, critical, tone, alert, caption: caption.filter(Boolean).join(" · ") };
 }
@@ -107,18 +129,34 @@ function stepVertex({ name, parent, count, failures, status, seconds, critical, 
 function stepEdge({ source, target, count, via, action, critical }) {
   const name = edgeName(via, action);
   const times = count > 1 ? ` ×${whole(count)}` : "";
-  return { from: source, to: target, critical, kind: via, label: name && name + times, hint: (action ?? via ?? "then") + times };
+  return {
+    from: source,
+    to: target,
+    critical,
+    kind: via,
+    label: name && name + times,
+    hint: (action ?? via ?? "then") + times,
+  };
 }
 
 function attributeList(pairs) {
-  return html("dl.attributes", {}, facts(pairs.map(([key, value]) => [quoted(key), paragraph(value)])));
+  return html(
+    "dl.attributes",
+    {},
+    facts(pairs.map(([key, value]) => [quoted(key), paragraph(value)])),
+  );
 }
 
 function showStep(step, stepLink) {
   const { label, tone } = STATUSES[step.status];
   const listed = (items) => items.map((item, at) => [at > 0 && ", ", item]);
   const unlisted = step.causeCount - step.after.length;
-  const why = step.via === "inferred" ? "After (guessed from timing)" : step.via ? `After (${visible(step.via)})` : "After";
+  const why =
+    step.via === "inferred"
+      ? "After (guessed from timing)"
+      : step.via
+        ? `After (${visible(step.via)})`
+        : "After";
   fill(byId("step-title"), quoted(step.node), badge(tone, label));
   fill(
     byId("step"),
@@ -133,13 +171,22 @@ function showStep(step, stepLink) {
         step.result !== null && ["Result", quoted(step.result)],
         step.attempt > 1 && ["Attempt", whole(step.attempt)],
         step.parent !== null && ["Inside", stepLink(step.parent)],
-        step.causeCount > 0 && [why, [listed(step.after.map(stepLink)), unlisted > 0 && ` and ${whole(unlisted)} more`]],
+        step.causeCount > 0 && [
+          why,
+          [listed(step.after.map(stepLink)), unlisted > 0 && ` and ${whole(unlisted)} more`],
+        ],
         ...step.facts.map(([term, value]) => [term, quoted(value)]),
       ]),
     ),
     step.error && [
       note("failed", html("b", {}, quoted(step.error.type)), " ", paragraph(step.error.message)),
-      step.error.stack !== "" && html("details", {}, html("summary", {}, "Stack trace"), html("pre", {}, paragraph(step.error.stack))),
+      step.error.stack !== "" &&
+        html(
+          "details",
+          {},
+          html("summary", {}, "Stack trace"),
+          html("pre", {}, paragraph(step.error.stack)),
+        ),
     ],
     step.attributes.length > 0 && [html("h4", {}, "Attributes"), attributeList(step.attributes)],
   );

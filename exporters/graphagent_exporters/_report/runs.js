@@ -19,7 +19,24 @@ function readRuns({ rows, shared }) {
     const [outcome, reason, name, tags, nodes, causes] = refs.map((ref) => shared[ref]);
     const words = [`${id}\n${traceId}`.toLowerCase(), ...refs.slice(2).map((ref) => lowered[ref])];
     const { tone } = OUTCOMES[outcome];
-    return { at, id, traceId, start, seconds, steps, outcome, tone, partial, detail, reason, name, tags, nodes, causes, words };
+    return {
+      at,
+      id,
+      traceId,
+      start,
+      seconds,
+      steps,
+      outcome,
+      tone,
+      partial,
+      detail,
+      reason,
+      name,
+      tags,
+      nodes,
+      causes,
+      words,
+    };
   });
 }
 
@@ -55,7 +72,9 @@ function showRuns(runs, onChoose) {
   let chosen = null;
 
   function update() {
-    const terms = [...search.value.toLowerCase().matchAll(/"([^"]+)"|\S+/g)].map((found) => found[1] ?? found[0]);
+    const terms = [...search.value.toLowerCase().matchAll(/"([^"]+)"|\S+/g)].map(
+      (found) => found[1] ?? found[0],
+    );
     matching = sorted.filter(
       (run) =>
         (!outcome.value || run.outcome === outcome.value) &&
@@ -74,7 +93,10 @@ function showRuns(runs, onChoose) {
     const shown = matching.slice(first, first + PAGE_SIZE);
     fill(body, shown.map(row));
     const range = `${whole(first + 1)}–${whole(first + shown.length)}`;
-    fill(byId("matches"), shown.length ? `${range} of ${counted(matching.length, "run")}` : "No run matches.");
+    fill(
+      byId("matches"),
+      shown.length ? `${range} of ${counted(matching.length, "run")}` : "No run matches.",
+    );
     byId("previous").ariaDisabled = page === 0;
     byId("next").ariaDisabled = page === last;
   }
@@ -88,14 +110,21 @@ function showRuns(runs, onChoose) {
         "th.trace",
         { scope: "row" },
         html("button.link", { type: "button" }, quoted(run.traceId)),
-        run.detail === null && html("small", { title: "This run's steps are not in the report" }, "summary"),
+        run.detail === null &&
+          html("small", { title: "This run's steps are not in the report" }, "summary"),
       ),
       html("td.text", {}, quoted(run.name)),
       html("td", {}, outcomeBadges(run)),
       html("td.number", {}, duration(run.seconds)),
       html("td.number", {}, whole(run.steps)),
       html("td.number.muted", {}, moment(run.start)),
-      html("td.rest", {}, cause && html("span.cause", { "data-tone": run.tone }, quoted(`${cause[1]} in ${cause[0]}`)), run.tags.filter((tag) => !universalTags.includes(tag)).map(tagChip)),
+      html(
+        "td.rest",
+        {},
+        cause &&
+          html("span.cause", { "data-tone": run.tone }, quoted(`${cause[1]} in ${cause[0]}`)),
+        run.tags.filter((tag) => !universalTags.includes(tag)).map(tagChip),
+      ),
     );
   }
 
@@ -108,7 +137,8 @@ function showRuns(runs, onChoose) {
     body.rows[to % PAGE_SIZE].querySelector("button").focus();
   });
   search.addEventListener("keydown", (event) => {
-    if (!matching.length || event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+    if (!matching.length || event.isComposing || !["Enter", "ArrowDown"].includes(event.key))
+      return;
     event.preventDefault();
     body.querySelector("button").focus();
   });

@@ -31,7 +31,7 @@ def most_telling(kept: list[Detailed], new: list[tuple[Summary, Run]]) -> list[D
     runs = {summary.arrival: run for summary, run in new}
     chosen: dict[int, Detailed] = {}
     size = 0
-    for summary, reason in _in_turns([entry[0] for entry in (*kept, *new)]):
+    for summary, reason in _in_turns([each.summary for each in kept] + [s for s, _ in new]):
         if summary.arrival in chosen:
             continue
         json = encoded.get(summary.arrival) or script_json(run_detail(runs[summary.arrival]))

@@ -37,7 +37,9 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
       if (event.target.matches(".twist")) fold(step, !step.folded);
       onChoose(step);
     };
-    const notes = [step.attempt > 1 && `try ${step.attempt}`, step.status !== "OK" && label].filter(Boolean);
+    const notes = [step.attempt > 1 && `try ${step.attempt}`, step.status !== "OK" && label].filter(
+      Boolean,
+    );
     return html(
       "div.step",
       {
@@ -52,13 +54,24 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
         onclick,
         ondblclick: (event) => event.target.matches(".twist") || zoom(),
       },
-      html("span.label", {}, html("span.twist", { "aria-hidden": "true" }), quoted(step.node), html("small", {}, notes.join(" · "))),
+      html(
+        "span.label",
+        {},
+        html("span.twist", { "aria-hidden": "true" }),
+        quoted(step.node),
+        html("small", {}, notes.join(" · ")),
+      ),
       html(
         "span.track",
         {},
-        html("i.bar", stretch(step.start, step.seconds === null ? last : step.start + step.seconds)),
+        html(
+          "i.bar",
+          stretch(step.start, step.seconds === null ? last : step.start + step.seconds),
+        ),
         step.segments.map(([from, to]) => html("i.waited", stretch(from, to))),
-        (logsOf.get(step.id) ?? []).map((log) => html("i.logged", { ...stretch(log.time, log.time), title: visible(log.text) })),
+        (logsOf.get(step.id) ?? []).map((log) =>
+          html("i.logged", { ...stretch(log.time, log.time), title: visible(log.text) }),
+        ),
       ),
       html("span.number", {}, duration(step.seconds)),
     );
@@ -66,8 +79,18 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
   for (const step of order) step.row = row(step);
 
   const ticks = html("span.track");
-  const axis = html("div.axis", { "aria-hidden": "true" }, html("span", {}, "Step"), ticks, html("span.number", {}, "Took"));
-  const tree = html("div", { role: "tree", tabindex: 0, "aria-label": "Timeline", class: order.length > 300 && "long" }, order.map((step) => step.row));
+  const axis = html(
+    "div.axis",
+    { "aria-hidden": "true" },
+    html("span", {}, "Step"),
+    ticks,
+    html("span.number", {}, "Took"),
+  );
+  const tree = html(
+    "div",
+    { role: "tree", tabindex: 0, "aria-label": "Timeline", class: order.length > 300 && "long" },
+    order.map((step) => step.row),
+  );
   const pane = html("div.pane", { tabindex: -1 }, axis, tree);
   fill(holder, pane);
 
@@ -80,12 +103,18 @@ function drawTimeline(holder, { steps, logs, first, last }, onChoose) {
     pane.style.setProperty("--left", (from - first) / span);
     pane.style.setProperty("--zoom", span / length);
     const least = length / Math.max(1, ticks.clientWidth / 64);
-    const gap = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least);
+    const gap = [1, 2, 5, 10]
+      .map((digit) => digit * 10 ** Math.floor(Math.log10(least)))
+      .find((size) => size >= least);
     // Three digits cannot tell apart the times of a close-up, so its axis starts afresh.
     const isWhole = from === first && to === last;
     const origin = isWhole ? 0 : from;
     const labels = [];
-    for (let at = Math.ceil((from - origin) / gap); origin + at * gap < from + length - least / 1.4; at++) {
+    for (
+      let at = Math.ceil((from - origin) / gap);
+      origin + at * gap < from + length - least / 1.4;
+      at++
+    ) {
       const time = origin + at * gap;
       labels.push(html("b", stretch(time, time), (isWhole ? "" : "+") + duration(at * gap)));
     }
