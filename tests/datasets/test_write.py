@@ -216,6 +216,12 @@ def test_a_file_that_appears_meanwhile_is_left_alone(out):
     assert contents(out.parent) == {"data/notes.txt": b"mine"}
 
 
+def test_the_working_directory_is_not_swapped_from_under_the_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="cannot replace the working directory"):
+        write_dataset(sample_runs(), ".")
+
+
 def test_a_link_stays_a_link(tmp_path, out):
     (tmp_path / "big-disk").mkdir()
     out.symlink_to(tmp_path / "big-disk")

@@ -14,6 +14,9 @@ def replacing(directory: Path) -> Iterator[tuple[Path, Path]]:
     """Yields a folder that becomes ``directory`` if the block succeeds, and one for scratch."""
     _check_replaceable(directory)
     target = directory.resolve()
+    if target.is_mount() or Path.cwd().is_relative_to(target):
+        what = "a mount point" if target.is_mount() else "the working directory"
+        raise ValueError(f"{directory}: cannot replace {what}; name a folder inside it")
     # Renaming is atomic only within a file system, so the work is done close by.
     nearby = next(parent for parent in target.parents if parent.exists())
     scratch = nearby / f".dataset-{os.urandom(8).hex()}.tmp"
