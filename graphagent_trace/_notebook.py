@@ -10,8 +10,9 @@ from heapq import nlargest
 from html import escape
 from unicodedata import east_asian_width
 
-from ._analysis.critical_path import Segment, Tree, critical_path
+from ._analysis.critical_path import Segment, critical_path
 from ._analysis.failures import failure_origin
+from ._analysis.tree import Tree
 from ._run import Run, Step
 
 MAX_ROWS = 40

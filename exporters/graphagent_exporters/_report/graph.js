@@ -45,13 +45,14 @@ function drawGraph(holder, given, givenEdges, { label, perRow, mayWiden, onChoos
     for (const vertex of members)
       drawVertex(vertex, verticesIn.has(vertex.at) && drawInside(vertex.at));
     const size = layOut(members, links, perRow);
+    const criticalOnTop = links.toSorted((a, b) => Boolean(a.critical) - Boolean(b.critical));
     for (const { group, x, y } of members) group.setAttribute("transform", `translate(${x} ${y})`);
     return {
       ...size,
       group: svg(
         "g",
         {},
-        links.map(drawEdge),
+        criticalOnTop.map(drawEdge),
         members.map(({ group }) => group),
       ),
     };
