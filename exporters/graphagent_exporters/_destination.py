@@ -42,6 +42,7 @@ class Destination(ABC):
         self._open: OpenSteps = {}
         self._turn_over = Event()  # set when the records above have been dealt with
         self._worker: Thread | None = None
+        self._threadless = False
         self._wake = Event()
         self._finished = Event()
 
@@ -96,7 +97,7 @@ class Destination(ABC):
             done = self._finished if self._closed else self._turn_over
             idle = self._worker is None
         self._wake.set()
-        in_time = idle or done.wait(min(timeout, TIMEOUT_MAX))
+        in_time = idle or done.wait(0 if self._threadless else min(timeout, TIMEOUT_MAX))
         undecided = self._waiting is not None and self._waiting.holds_records()
         return not self._ledger.lost_since_last_asked() and in_time and not undecided
 
@@ -132,8 +133,8 @@ class Destination(ABC):
         try:
             self._worker.start()
         except RuntimeError as error:  # out of threads, or the interpreter is exiting
-            self._ledger.warn(str(error))
-            self.close(0)
+            self._threadless = True
+            self._ledger.warn(f"{error}; steps will wait for the close")
 
     def _begin_closing(self) -> Event:
         """Take no more. The event is set once the rest has left."""
@@ -141,7 +142,10 @@ class Destination(ABC):
             self._closed, self._room = True, 0
             if self._worker is None:
                 self._finished.set()
+            threadless, self._threadless = self._threadless, False
         self._wake.set()
+        if threadless:
+            self._work()
         return self._finished
 
     def _work(self) -> None:

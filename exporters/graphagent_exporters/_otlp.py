@@ -95,6 +95,9 @@ class OtlpExporter(Destination):
                 self._ledger.settle(sent=len(request) - reply.lost)
                 if reply.lost:
                     self._ledger.fail(reply.cause, steps=reply.lost)
+                if self._closed and reply.retry_after is not None:  # the rest would fare no better
+                    self._ledger.give_up()
+                    return
         self._pieces.forget_ended(open_steps)
 
     def _finish(self, open_steps: OpenSteps) -> None:

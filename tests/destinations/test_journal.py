@@ -188,6 +188,17 @@ def test_a_full_disk_leaves_whole_lines_and_true_counts(tmp_path, script):
     assert [len(run.steps) for run in load(tmp_path / "runs")] == [2, 3]
 
 
+def test_without_a_thread_the_close_delivers(tmp_path, record, monkeypatch):
+    def refuse(thread):  # as Python 3.12 does once the main thread has ended
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with Journal(tmp_path) as journal:
+        record(journal, "run", 3)
+        assert not journal.flush()
+    assert journal.stats.sent == len(next(load(tmp_path)).steps) == 3
+
+
 def test_steps_after_the_close_are_counted(tmp_path, record, caplog):
     with Journal(tmp_path) as journal:
         record(journal, "in time")
