@@ -8,7 +8,6 @@ from graphagent import State
 from .._assembly import as_run
 from .._run import Run, Step
 from .timeline import Timeline
-from .tree import Tree as Tree
 
 
 class Segment(NamedTuple):
