@@ -12,7 +12,7 @@ demo: $(VENV)/.base
 	$(BIN)/graphagent run --journal demo/journal examples/rag.py
 	$(BIN)/graphagent show demo/journal
 	$(BIN)/graphagent export demo/journal --format mermaid -o demo/run.mmd
-	$(BIN)/graphagent export demo/journal --format edges -o demo/edges.json
+	$(BIN)/graphagent export demo/journal --format edges -o demo/edges.jsonl
 	$(BIN)/graphagent export demo/journal --format otlp -o demo/spans.jsonl
 
 test: $(VENV)/.test

@@ -1,5 +1,7 @@
 """The command's entry point: finds a subcommand, and turns bad input into one line."""
 
+import io
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -53,9 +55,11 @@ class _Commands(click.Group):
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Trace Python agents, and get answers from their traces."""
-    if ctx.invoked_subcommand != "run":  # a traced program's warnings stay its own
+    if ctx.invoked_subcommand != "run":  # a traced program's warnings and streams stay its own
         ctx.with_resource(warnings.catch_warnings())
         warnings.showwarning = _show_warning
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
 
 
 def _describe(error: Exception) -> str:
