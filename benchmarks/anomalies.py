@@ -23,8 +23,12 @@ from model_rivals import NETWORKS, SEEDS, auroc, edges_for, print_table, spread
 
 WINDOW_NS = 180 * 10**9
 TYPES = ("network_delay", "cpu_contention", "exception", "return")
-# The design was chosen on the faults of these services, the first five of ten by name.
+# The design was chosen on the faults of these services, the first five of ten by name. Only
+# MAX_TAIL_SPREAD came later, from a look at one of the other faults.
 DESIGNED_ON = {f"ts-{name}-service" for name in ("basic", "contacts", "food", "preserve", "price")}
+# The baseline's description leaves this open. Of 0.1, 0.25, 0.5 and 1, this comes nearest to its
+# published figures, and is its best on network delays.
+LEAST_DEVIATION = 0.5
 BASELINE, DEFAULT = "Baseline", "Statistics (the default)"
 
 
@@ -66,7 +70,7 @@ class Baseline:
         for key, values in times.items():
             middle = statistics.median(values)
             deviation = statistics.median(abs(value - middle) for value in values)
-            self.times[key] = middle, max(1.4826 * deviation, 0.1)
+            self.times[key] = middle, max(1.4826 * deviation, LEAST_DEVIATION)
 
     @staticmethod
     def spans(run):
@@ -159,7 +163,9 @@ def main():
                 enter(rival, method="gnn", seed=seed)
 
     report("All faults", rivals, lambda fault: True)
-    report("Held-out faults", rivals, lambda fault: fault.service not in DESIGNED_ON)
+    report(
+        "The other five services' faults", rivals, lambda fault: fault.service not in DESIGNED_ON
+    )
     print()
     for kind in TYPES[:2]:
         ours, theirs = (measure(rivals[name][0], [kind])[0] for name in (DEFAULT, BASELINE))

@@ -9,12 +9,15 @@ from .._analysis.failures import failure_source
 from .._analysis.tree import Tree
 from .._run import Run, Step
 from .._views.mermaid.text import time_label
-from .observations import JITTER, Amount, Expectation, Observation
+from .observations import JITTER, NINTH_DECILE_IN_SPREADS, Amount, Expectation, Observation
 
 Reason = Literal["slow", "failed", "unusual path"]
 
 # Timings have heavy tails, as has Student's t with this many degrees of freedom.
 TAIL = 4
+# Past the ninth decile no spread is wider than this. A step with two speeds, such as a cache, has
+# so wide a spread that it could otherwise never be slow.
+MAX_TAIL_SPREAD = 0.5
 # A delay starts to matter at this share of the usual run's duration.
 MATERIAL_SHARE = 0.1
 # Equally rare, a failure matters more than a detour; a delay's weight comes from its size.
@@ -122,5 +125,7 @@ def _brief(names: str) -> str:
 
 def _excess(value: float, expected: Amount) -> float:
     """The logarithm of how many times likelier the middle was than this value; 0 below it."""
-    spreads = max(value - expected.middle, 0) / expected.spread
+    above = max(value - expected.middle, 0)
+    within = min(above, NINTH_DECILE_IN_SPREADS * expected.spread)
+    spreads = within / expected.spread + (above - within) / min(expected.spread, MAX_TAIL_SPREAD)
     return (TAIL + 1) / 2 * math.log1p(spreads**2 / TAIL)

@@ -9,13 +9,12 @@ import msgspec
 import numpy as np
 
 from .._run import Run
-from .observations import Amount, Choice, Expectation, Observation, observe
+from .observations import NINTH_DECILE_IN_SPREADS, Amount, Choice, Expectation, Observation, observe
 
 Counts = dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**53)]]
 Logarithm = Annotated[float, msgspec.Meta(ge=-100, le=100)]
 Spread = Annotated[float, msgspec.Meta(ge=1e-3, le=100)]
 
-NINTH_DECILE_IN_SPREADS = 1.28  # as in a normal distribution
 # A spread starts at a guess, and moves to the measured one as a step is seen more often.
 PRIOR_SPREAD, PRIOR_WEIGHT = 0.5, 2
 LEAST_SPREAD = 0.2

@@ -11,6 +11,7 @@ from .history import step_names
 NOTHING = "nothing"
 # Added to a time before its logarithm is taken: below this, a change is the scheduler's jitter.
 JITTER = 1e-3
+NINTH_DECILE_IN_SPREADS = 1.28  # as in a normal distribution
 
 
 class Observation(NamedTuple):

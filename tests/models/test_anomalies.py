@@ -101,6 +101,13 @@ def test_a_few_bad_runs_in_training_do_not_become_normal():
     assert AnomalyModel.train(spoiled).score(pipeline(0, ms={"search": 1000})).score > 20
 
 
+def test_a_step_with_two_speeds_can_still_be_slow():
+    cached = [pipeline(n, ms={"search": 1 if n % 4 else 500}) for n in range(60)]
+    model = AnomalyModel.train(cached)
+    miss, stall = (model.score(pipeline(1, ms={"search": ms})).score for ms in (500, 5000))
+    assert stall > 8 * miss
+
+
 def test_a_common_failure_counts_for_less_than_a_rare_one():
     flaky = [pipeline(n, status={"search": "ERR"} if n % 3 == 0 else None) for n in range(60)]
     model = AnomalyModel.train(flaky)
