@@ -1,7 +1,6 @@
 """Records the attempts and the fallback of one ``exec``."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .frames import NodeFrame
@@ -65,14 +64,18 @@ class _Steps:
     def fallback(self) -> AbstractContextManager[None]:
         return self._step("fallback", "failure", 1) if _has_fallback(self._frame) else nullcontext()
 
-    @contextmanager
-    def _step(self, role: str, via: str, attempt: int) -> Iterator[None]:
+    def _step(self, role: str, via: str, attempt: int) -> AbstractContextManager[None]:
         frame = self._frame
-        with frame.state.step(f"{frame.name}.{role}", self._after, via, attempt=attempt) as step:
-            self._after = (step.id,)
-            if frame.batch:
-                frame.batch.last = self._after
-            yield
+        self._block = frame.state.step(f"{frame.name}.{role}", self._after, via, attempt=attempt)
+        return self
+
+    def __enter__(self) -> None:
+        self._after = (self._block.__enter__().id,)
+        if self._frame.batch:
+            self._frame.batch.last = self._after
+
+    def __exit__(self, *exception: Any) -> None:
+        self._block.__exit__(*exception)
 
 
 def _has_fallback(frame: NodeFrame) -> bool:

@@ -6,7 +6,7 @@ from functools import wraps
 from importlib import import_module
 from inspect import isfunction
 from threading import RLock
-from typing import Any
+from typing import Any, Self
 
 from graphagent import State
 
@@ -38,28 +38,27 @@ class Patches:
         except ImportError as error:
             message = "trace_pocketflow needs PocketFlow: pip install pocketflow"
             raise ImportError(message, name="pocketflow") from error
-        with self._held():
-            with self._lock:
-                self._state_makers += (new_state,)
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self._state_makers = tuple(m for m in self._state_makers if m is not new_state)
-
-    @contextmanager
-    def _held(self) -> Iterator[None]:
+        self._hold()
         with self._lock:
-            self._holders += 1
-            if self._holders == 1:
-                self._install()
+            self._state_makers += (new_state,)
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
-                if self._holders == 0:
-                    self._remove()
+                self._state_makers = tuple(m for m in self._state_makers if m is not new_state)
+            self._release()
+
+    def _hold(self) -> None:
+        with self._lock:
+            if self._holders == 0:
+                self._install()
+            self._holders += 1
+
+    def _release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._remove()
 
     # What to record when a wrapped method is called
 
@@ -67,15 +66,10 @@ class Patches:
         outer = current_frame.get()
         if outer is None:
             makers = self._state_makers
-            return self._new_run(node, makers[-1]) if makers else _UNRECORDED
+            return _Root(self, makers[-1](), node) if makers else _UNRECORDED
         if outer.node is node and not outer.ended:
             return _UNRECORDED  # an override is calling super()
         return NodeFrame(self._pocketflow, outer.state, node, outer)
-
-    @contextmanager
-    def _new_run(self, node: Any, new_state: Callable[[], State]) -> Iterator[Frame]:
-        with self._held(), NodeFrame(self._pocketflow, new_state(), node, None) as root:
-            yield root
 
     def _walking(self, flow: Any) -> AbstractContextManager[Frame | None]:
         outer = current_frame.get()
@@ -126,6 +120,22 @@ class Patches:
             elif present is not original:
                 continue  # another tool has wrapped ours, which stays beneath it, idle
             del self._replaced[cls, name]
+
+
+class _Root(NodeFrame):
+    """An outermost node or flow, which keeps the wrappers on until it ends."""
+
+    def __init__(self, patches: Patches, state: State, node: Any) -> None:
+        super().__init__(patches._pocketflow, state, node, None)
+        self._patches = patches
+
+    def __enter__(self) -> Self:
+        self._patches._hold()
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        self._patches._release()
 
 
 def _around(method: Method, recorder: Recorder) -> Method:

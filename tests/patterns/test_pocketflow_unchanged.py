@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
 import pickle
 import sys
@@ -268,3 +269,19 @@ def test_the_command_traces_the_unmodified_example(cli, tmp_path):
         ("Decide", "answer"),
         ("Answer", True),
     ]
+
+
+@pytest.mark.parametrize("tries", [1, 2])
+def test_an_exception_that_refuses_assignment_comes_out_as_itself(tries):
+    @dataclasses.dataclass(frozen=True)
+    class RefusedError(Exception):
+        code: int
+
+    class Ask(pf.Node):
+        def exec(self, prepared):
+            raise RefusedError(429)
+
+    with trace_pocketflow() as tracing, pytest.raises(RefusedError):
+        pf.Flow(Ask(max_retries=tries)).run({})
+    (run,) = runs_of(tracing.state)
+    assert {step.error["type"] for step in run.steps} == {"RefusedError"}
