@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import accumulate
 
 from msgspec import Struct
@@ -89,19 +88,23 @@ def _conflicts(
     example = None
     involved = set()
     edges = [0] * (len(earlier) + 1)  # +1 where a range of `earlier` opens, and -1 where it closes
+    # Steps share the tails of their lists of gaps, so each gap is looked at once.
+    leads_to_conflict: dict[int, bool] = {}
     for place in later:
-        for first, stop in _ranges_within(row[place][1], earlier):
-            example = example or (row[earlier[first]][0].id, row[place][0].id)
+        gap, unseen = row[place][1], []
+        while gap is not None and gap.stop > earlier[0] and id(gap) not in leads_to_conflict:
+            unseen.append(gap)
+            gap = gap.rest  # further back along the row
+        found = leads_to_conflict.get(id(gap), False)
+        for gap in reversed(unseen):
+            first, stop = bisect_left(earlier, gap.start), bisect_left(earlier, gap.stop)
+            if first < stop:
+                found = True
+                example = example or (row[earlier[first]][0].id, row[place][0].id)
+                edges[first] += 1
+                edges[stop] -= 1
+            leads_to_conflict[id(gap)] = found
+        if found:
             involved.add(place)
-            edges[first] += 1
-            edges[stop] -= 1
     depths = zip(earlier, accumulate(edges), strict=False)
     return example, involved | {place for place, depth in depths if depth}
-
-
-def _ranges_within(gaps: Unordered | None, places: list[int]) -> Iterator[tuple[int, int]]:
-    while gaps is not None and gaps.stop > places[0]:  # the gaps go back along the row
-        first, stop = bisect_left(places, gaps.start), bisect_left(places, gaps.stop)
-        if first < stop:
-            yield first, stop
-        gaps = gaps.rest

@@ -165,3 +165,20 @@ async def test_an_untracked_run_is_not_called_free_of_races():
     assert races(tracked) == []
     with pytest.raises(ValueError, match="track_keys=True"):
         races(untracked)
+
+
+async def test_a_race_at_each_of_many_nested_levels():
+    state = State(track_keys=True, max_trace=10_000)
+
+    async def write():
+        with state.step("write"):
+            state["key"] = 1
+
+    async def descend(levels):
+        with state.step("level"):
+            if levels:
+                await asyncio.gather(write(), descend(levels - 1))
+
+    await descend(2000)
+    (race,) = races(state)
+    assert (race.nodes, race.count) == (("write",), 2000)
