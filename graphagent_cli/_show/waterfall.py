@@ -134,9 +134,20 @@ class Waterfall:
                 facts.append(
                     counted(items, "item") + (f", {failed:,} failed" if failed > 0 else "")
                 )
+            if choices := _router_choices(step):
+                facts.append(f"chose {', then '.join(choices)}")
             # Dotted keys are those of libraries, which write dozens on every span.
             attributes = {key: value for key, value in attributes.items() if "." not in key}
         return facts + pairs(attributes)
+
+
+def _router_choices(step: Step) -> list[str]:
+    choices = step.attributes.get("router.choices")
+    return [
+        f"{choice['node']} ({choice['reason']})"
+        for choice in (choices if isinstance(choices, list) else ())
+        if isinstance(choice, dict) and choice.keys() >= {"node", "reason"}  # the end may be cut
+    ]
 
 
 def pairs(mapping: Mapping[str, object]) -> list[str]:

@@ -75,6 +75,14 @@ def test_a_source_is_never_replaced(cli, runs, tmp_path, through_folder):
     assert (done.returncode, file.read_bytes()) == (1, before)
 
 
+def test_a_source_folder_never_gets_its_runs_twice(cli, runs, tmp_path):
+    done = cli("export", "--format", "otlp", "-o", ".graphagent/spans.jsonl")
+    assert done.returncode == 1
+    assert "would be read as part of .graphagent" in done.stderr
+    assert len(list(load(tmp_path / ".graphagent"))) == len(runs)
+    assert cli("export", "--format", "mermaid", "-o", ".graphagent/run.mmd").returncode == 0
+
+
 def test_links_modes_and_devices_are_respected(cli, runs, tmp_path):
     (tmp_path / "private").touch(0o600)
     (tmp_path / "link").symlink_to("private")

@@ -1,11 +1,12 @@
+import asyncio
 import hashlib
 import json
 
 import pytest
 from rich.cells import cell_len
 
-from graphagent import Graph, Node
-from graphagent_trace import to_otlp_json
+from graphagent import Graph, Node, Router, State
+from graphagent_trace import runs_of, to_otlp_json
 from support import node, run_python
 from view_cases import agent, chain, diamond, failing_map, made_up, record, scripted, step, tower
 
@@ -169,3 +170,9 @@ def test_guesses_and_repairs_are_admitted(cli, tmp_path):
 
 def test_a_run_that_took_no_time(show):
     assert "  A  " in show(made_up(0, step(1, "A", 0, 0)))
+
+
+def test_a_router_says_what_it_chose_and_why(show):
+    router, state = Router("model", [node("big", False), node("small")]), State()
+    asyncio.run(router.execute(state))
+    assert "    chose big (untried), then small (fallback)\n" in show(runs_of(state)[0])
