@@ -20,7 +20,8 @@ FILLER = set(re.findall(r"\w+", """a an and are can do does for from have how i 
 
 
 def words(text):
-    return [word for word in re.findall(r"\w+", text.lower()) if word not in FILLER]
+    kept = (word for word in re.findall(r"\w+", text.lower()) if word not in FILLER)
+    return [re.sub(r"(?<=...)(ing|ie[sd]|e[sd]|[esy])$", "", word) for word in kept]  # stems
 
 
 def trigrams(text):
@@ -29,9 +30,9 @@ def trigrams(text):
 
 
 async def chunk(state, path):
-    """Cut one file into paragraphs, without its code, tables and headings."""
+    """Cut one file into paragraphs and list items, without its code, tables and headings."""
     text = await asyncio.to_thread(path.read_text, "utf-8-sig", "replace")
-    prose = re.sub(r"(?s:```.*?```)|^[|#].*", "", text, flags=re.MULTILINE)
+    prose = re.sub(r"(?s:```.*?```|<!--.*?-->)|^[|#].*|^ *[-*] ", "\n", text, flags=re.MULTILINE)
     return [(path.name, " ".join(p.split())) for p in re.split(r"\n\s*\n", prose) if p.strip()]
 
 
@@ -117,9 +118,8 @@ if __name__ == "__main__":
     parser.add_argument("question", nargs="?", default=QUESTION)
     parser.add_argument("--folder", type=Path, help="default: this project's README and docs")
     args = parser.parse_args()
-    found = (
-        args.folder.rglob("*") if args.folder else [PROJECT / "README.md", *PROJECT.glob("docs/*")]
-    )
+    own_docs = [PROJECT / "README.md", *PROJECT.glob("docs/*")]
+    found = args.folder.rglob("*") if args.folder else own_docs
     files = sorted(p for p in found if p.suffix.lower() in (".md", ".rst", ".txt") and p.is_file())
     if not files:
         parser.error(f"{args.folder or PROJECT} is not a folder with .md, .rst or .txt files")

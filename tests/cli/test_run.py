@@ -209,3 +209,5 @@ def test_the_demo_answers_from_any_folder(tmp_path):
     (tmp_path / "tea.txt").write_text("Tea grows on hills. Oolong is partly oxidised.\n\nCats nap.")
     assert ask("What is oolong?").stdout.endswith("\n\nOolong is partly oxidised. [tea.txt]\n")
     assert "say nothing" in ask("Zebras?").stdout
+    (tmp_path / "list.md").write_text("- Owls hunt at night\n- A wren sings at dawn\n")
+    assert ask("When do wrens sing?").stdout.endswith("\n\nA wren sings at dawn [list.md]\n")
