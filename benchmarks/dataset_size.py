@@ -1,6 +1,6 @@
 """Peak memory and CPU time of `graphagent dataset` on a journal of simulated agent runs.
 
-    python benchmarks/datasets.py [--steps 10000000] [--rounds 4]
+    python benchmarks/dataset_size.py [--steps 10000000] [--rounds 4]
 
 It needs about 0.7 GB of temporary disk for each million steps.
 """
