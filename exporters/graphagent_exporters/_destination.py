@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 from abc import ABC, abstractmethod
-from threading import TIMEOUT_MAX, Event, Thread
+from inspect import iscoroutinefunction
+from threading import TIMEOUT_MAX, Event
 from typing import TYPE_CHECKING, Self
 
 from ._ledger import Ledger, Stats, logger
@@ -24,8 +26,8 @@ class Destination(ABC):
     """An observer whose hooks only queue. Sampling, redaction and I/O are its thread's work."""
 
     def __init__(self, name: str, sample: Sample | None, redact: Redact | None) -> None:
-        if sample is not None and not callable(sample):
-            raise TypeError("sample must be a function of a run, such as TailSampler(0.1)")
+        if sample is not None and (not callable(sample) or iscoroutinefunction(sample)):
+            raise TypeError("sample must be a plain function of a run, such as TailSampler(0.1)")
         self._name = name
         self._sample = sample
         self._redactor = None if redact is None else Redactor(redact)
@@ -41,8 +43,7 @@ class Destination(ABC):
         self._room = 0
         self._open: OpenSteps = {}
         self._turn_over = Event()  # set when the records above have been dealt with
-        self._worker: Thread | None = None
-        self._threadless = False
+        self._started = self._threadless = False
         self._wake = Event()
         self._finished = Event()
 
@@ -59,20 +60,23 @@ class Destination(ABC):
         """Let go of files and connections, after the last delivery."""
 
     def on_start(self, state: State, metadata: Metadata) -> None:
-        if self._worker is None:
+        if not self._started:
             self._start()
         self._open[metadata["run"], metadata["id"]] = metadata
 
     def on_entry(self, state: State, entry: Entry) -> None:
         metadata = entry[2]
-        run = metadata["run"]
-        is_step = metadata["kind"] != "log"
+        run, kind = metadata["run"], metadata["kind"]
+        if kind == "flow" and metadata["id"]:  # its own observers are not told of the root
+            metadata = metadata | {"trace_id": state.trace_id}
+        is_step = kind != "log"
         line = encode(metadata) if is_step else log_line(entry)
         record = (run, state.trace_id, is_step, line)
         size = len(line) + RECORD_OVERHEAD_BYTES
-        if self._worker is None:
+        if not self._started:
             self._start()
-        with self._lock:
+        self._lock.acquire()  # a third of the cost of `with`
+        try:
             if is_step:
                 self._open.pop((run, metadata["id"]), None)
             if size <= self._room:
@@ -80,6 +84,8 @@ class Destination(ABC):
                 self._records.append(record)
                 self._ledger.counts.queued += is_step
                 return
+        finally:
+            self._lock.release()
         cause = "used after its close" if self._closed else "the queue is full"
         self._ledger.drop(cause, steps=is_step, logs=not is_step)
 
@@ -95,7 +101,7 @@ class Destination(ABC):
         """
         with self._lock:
             done = self._finished if self._closed else self._turn_over
-            idle = self._worker is None
+            idle = not self._started
         self._wake.set()
         in_time = idle or done.wait(0 if self._threadless else min(timeout, TIMEOUT_MAX))
         undecided = self._waiting is not None and self._waiting.holds_records()
@@ -125,13 +131,13 @@ class Destination(ABC):
 
     def _start(self) -> None:
         with self._lock:
-            if self._worker is not None or self._closed:
+            if self._started or self._closed:
                 return
-            self._room = QUEUE_BYTES
-            self._worker = Thread(target=self._work, name="graphagent-destination", daemon=True)
+            self._started, self._room = True, QUEUE_BYTES
         watch_worker_exit()
         try:
-            self._worker.start()
+            # Thread.start waits for the system to run it: milliseconds, inside the first step.
+            _thread.start_new_thread(self._work, ())
         except RuntimeError as error:  # out of threads, or the interpreter is exiting
             self._threadless = True
             self._ledger.warn(f"{error}; steps will wait for the close")
@@ -140,7 +146,7 @@ class Destination(ABC):
         """Take no more. The event is set once the rest has left."""
         with self._lock:
             self._closed, self._room = True, 0
-            if self._worker is None:
+            if not self._started:
                 self._finished.set()
             threadless, self._threadless = self._threadless, False
         self._wake.set()

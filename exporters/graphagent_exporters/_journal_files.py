@@ -42,7 +42,8 @@ class JournalFiles:
         self.close()
         self.directory.mkdir(parents=True, exist_ok=True)
         self._number += 1
-        self._file = FileIO(self.directory / f"{self._writer}-{self._number:08d}.jsonl", "x")
+        path = self.directory / f"{self._writer}-{self._number:08d}.jsonl"
+        self._file = FileIO(str(path), "x")  # an error would quote a Path's repr
         self._room_in_file = self._file_bytes
         return True
 

@@ -39,7 +39,7 @@ class LiveEvents:
             raise ValueError(f"max_queued must be >= 1, not {max_queued}")
         self.missed = 0
         self._told = 0
-        self._queue: deque[tuple[EventType, str, str, Mapping[str, Any]]] = deque((), max_queued)
+        self._queue: deque[tuple[EventType, str, str, Mapping[str, Any]]] = deque(maxlen=max_queued)
         self._readers: set[asyncio.Future[None]] = set()
         self._closed = False
         self._lock = threading.RLock()

@@ -20,7 +20,7 @@ destinations: WeakSet[Destination] = WeakSet()
 
 def watch_worker_exit() -> None:
     """A process that multiprocessing forked runs its finalizers at the end, but not atexit's."""
-    if "multiprocessing" in sys.modules:
+    if "multiprocessing.util" in sys.modules:  # as in any such process; the import is slow
         from multiprocessing import parent_process, util
 
         if parent_process() is not None:

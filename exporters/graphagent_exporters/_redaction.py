@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
@@ -19,8 +20,8 @@ WITHHELD = "[redaction failed]"
 
 class Redactor:
     def __init__(self, redact: Redact) -> None:
-        if not callable(redact):
-            raise TypeError("redact must be a function from text to text")
+        if not callable(redact) or iscoroutinefunction(redact):
+            raise TypeError("redact must be a plain function from text to text")
         self._redact = redact
         self._warned = False
 

@@ -110,6 +110,8 @@ class JournalFile:
                 if not builder.steps and not builder.logs:
                     del open_runs[record.run]
                 raise self._refusal(cause_of(error)) from None
+            if record.trace_id is not None:  # an inner flow has it too, in case the root is missing
+                builder.trace_id = record.trace_id
             if record.parent is None and record.duration is not None:
                 yield open_runs.pop(record.run).build()
 

@@ -1,3 +1,4 @@
+import _thread
 import asyncio
 import json
 import signal
@@ -189,14 +190,41 @@ def test_a_full_disk_leaves_whole_lines_and_true_counts(tmp_path, script):
 
 
 def test_without_a_thread_the_close_delivers(tmp_path, record, monkeypatch):
-    def refuse(thread):  # as Python 3.12 does once the main thread has ended
+    def refuse(*_):  # as Python 3.12 does once the main thread has ended
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(_thread, "start_new_thread", refuse)
     with Journal(tmp_path) as journal:
         record(journal, "run", 3)
         assert not journal.flush()
     assert journal.stats.sent == len(next(load(tmp_path)).steps) == 3
+
+
+def test_the_first_run_waits_for_no_thread_and_no_import(tmp_path, script):
+    path = script("""
+        import multiprocessing
+        journal, slow = Journal("runs"), []
+
+        def watch(frame, event, _):
+            if event == "call" and frame.f_code.co_name in ("wait", "<module>"):
+                slow.append(frame.f_code.co_filename)
+
+        sys.setprofile(watch)
+        record(journal, "first", 2)
+        sys.setprofile(None)
+        print(slow, journal.close(60), journal.stats.sent)
+    """)
+    assert run_python(path, cwd=tmp_path).stdout.split() == ["[]", "True", "2"]
+
+
+async def test_a_flow_inside_an_unobserved_step_keeps_its_trace_id(tmp_path):
+    state = State(trace_id="request-1")
+    with Journal(tmp_path) as journal, state.step("request"):
+        await Flow([node("a")], name="inner", observers=[journal]).run("a", state)
+
+    [run] = load(tmp_path)
+    assert (run.trace_id, run.partial) == ("request-1", True)
+    assert run.steps[1:] == runs_of(state)[0].steps[1:]
 
 
 def test_steps_after_the_close_are_counted(tmp_path, record, caplog):
@@ -222,7 +250,13 @@ async def test_async_with_leaves_the_loop_free(tmp_path, record):
 
 @pytest.mark.parametrize(
     ("options", "error"),
-    [({"max_bytes": 0}, ValueError), ({"sample": 0.1}, TypeError), ({"redact": "x"}, TypeError)],
+    [
+        ({"max_bytes": 0}, ValueError),
+        ({"sample": 0.1}, TypeError),
+        ({"sample": asyncio.sleep}, TypeError),
+        ({"redact": "x"}, TypeError),
+        ({"redact": asyncio.sleep}, TypeError),
+    ],
 )
 def test_bad_settings_are_refused(tmp_path, options, error):
     with pytest.raises(error, match=next(iter(options))):
