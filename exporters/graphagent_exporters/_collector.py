@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -106,11 +106,11 @@ class OtlpCollector(Collector):
         if self._grpc:
             from opentelemetry.exporter.otlp.proto.grpc import exporter, trace_exporter
 
-            logging.getLogger(exporter.__name__).addFilter(_take_complaint)
+            _take_complaints_of(exporter.__name__)
             return trace_exporter.OTLPSpanExporter(self._url)
         from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
-        logging.getLogger(http.__name__).addFilter(_take_complaint)
+        _take_complaints_of(http.__name__)
         provider = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_{}CREDENTIAL_PROVIDER"
         if any(os.environ.get(provider.format(signal)) for signal in ("", "TRACES_")):
             return http.OTLPSpanExporter(self._url)  # a session of ours would replace theirs
@@ -132,7 +132,7 @@ def _grpc_url(endpoint: str | None) -> str:
 def _http_url(endpoint: str | None) -> str:
     url = endpoint or _setting("ENDPOINT") or "http://localhost:4318"
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if parts.scheme not in ("http", "https") or not _names_a_host(parts):
         example = "a URL such as http://localhost:4318"
         raise ValueError(f"the OTLP endpoint must be {example}, not {_without_secrets(url)!r}")
     if not endpoint and os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip():
@@ -141,9 +141,23 @@ def _http_url(endpoint: str | None) -> str:
     return parts._replace(path=base + TRACES_PATH).geturl()
 
 
+def _names_a_host(url: SplitResult) -> bool:
+    try:
+        return bool(url.hostname) and url.port != 0
+    except ValueError:  # the port is no number, or out of range
+        return False
+
+
 def _without_secrets(url: str) -> str:
     scheme, slashes, rest = url.partition("?")[0].rpartition("://")
     return scheme + slashes + rest.rpartition("@")[2]
+
+
+def _take_complaints_of(module: str) -> None:
+    """Ahead of the SDK's own filter, which hides a complaint that repeats the one before."""
+    filters = logging.getLogger(module).filters
+    if _take_complaint not in filters:
+        filters.insert(0, _take_complaint)
 
 
 def _take_complaint(record: logging.LogRecord) -> bool:

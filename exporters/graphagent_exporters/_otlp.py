@@ -127,7 +127,8 @@ class OtlpExporter(Destination):
             was_closing = self._closed
             reply = self._collector.export(request)
             pause = reply.retry_after
-            if pause is None or was_closing or monotonic() + pause > deadline:
+            hopeless = was_closing or self._ledger.given_up
+            if pause is None or hopeless or monotonic() + pause > deadline:
                 return reply
             self._ledger.warn(f"{reply.cause}; trying again")
             if self._finished.wait(pause):

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 
 import pytest
@@ -87,6 +88,8 @@ def test_a_disabled_sdk_sends_nothing(receiver, record, monkeypatch):
 def test_bad_settings_are_refused(receiver):
     with pytest.raises(ValueError, match="must be a URL"):
         OtlpExporter(receiver.url.removeprefix("http://"))
+    with pytest.raises(ValueError, match="must be a URL"):
+        OtlpExporter(receiver.url + "v1/traces")
     with pytest.raises(ValueError, match="http/protobuf or grpc"):
         OtlpExporter(receiver.url, protocol="thrift")
     with pytest.raises(ValueError, match="not both"):
@@ -141,6 +144,32 @@ def test_a_refusal_is_counted_logged_once_and_not_retried(answer, cause, record,
         refusing.answer = lambda: OK
         record(exporter, "run")
         assert exporter.flush(60)
+
+
+def test_every_refusal_over_grpc_is_named_and_not_retried(record, caplog):
+    import grpc
+
+    requests = []
+
+    def refuse(request, context):
+        requests.append(request)
+        context.abort(grpc.StatusCode.UNAUTHENTICATED, "no key")
+
+    service = "opentelemetry.proto.collector.trace.v1.TraceService"
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(refuse)}
+    with ThreadPoolExecutor(1) as pool:
+        server = grpc.server(pool, [grpc.method_handlers_generic_handler(service, methods)])
+        url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        server.start()
+        try:
+            with OtlpExporter(url, protocol="grpc") as exporter:
+                for _ in range(3):
+                    record(exporter, "run")
+                    assert not exporter.flush(60)
+        finally:
+            server.stop(0).wait()
+    assert len(requests) == 3 and counts(exporter) == (0, 0, 3, 0, 0)
+    assert all("UNAUTHENTICATED" in line for line in caplog.messages) and caplog.messages
 
 
 def test_a_partial_success_is_counted(record, caplog):
