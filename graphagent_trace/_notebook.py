@@ -14,6 +14,7 @@ from ._analysis.critical_path import Segment, critical_path
 from ._analysis.failures import failure_origin
 from ._analysis.tree import Tree
 from ._run import Run, Step
+from ._views.mermaid.text import counted, time_label
 
 MAX_ROWS = 40
 MAX_MARKS = 8  # of causes, and of stretches on the critical path, for one row
@@ -29,7 +30,7 @@ def to_html(run: Run) -> str:
     """Static HTML of bounded size. A long run shows its failed and its longest steps."""
     picture = _Picture(run)
     outcome = "failed" if run.failed else run.root.status
-    count = f"{len(run.steps):,} step{'s' if len(run.steps) > 1 else ''}"
+    count = counted(len(run.steps), "step")
     trace = f"trace <bdi>{_text(run.trace_id, 64)}</bdi>"
     facts = filter(None, [outcome, _duration(run.root), count, "partial" * run.partial, trace])
     notes = [f'<span style="color:{_WAITED}">■</span> critical path']
@@ -136,11 +137,7 @@ def _failure(origin: Step | None) -> str:
 
 
 def _duration(step: Step) -> str:
-    if (seconds := step.duration) is None:
-        return ""
-    units = (("µs", 1e-6), ("ms", 1e-3), ("s", 1), ("min", 60))
-    unit, size = next((pair for pair in units if seconds / pair[1] < 999.5), ("h", 3600))
-    return f"{seconds / size:.3g} {unit}"
+    return "" if step.duration is None else time_label(step.duration)
 
 
 def _text(text: str, cells: int) -> str:

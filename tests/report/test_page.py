@@ -150,6 +150,18 @@ def test_search_filters_and_sorting_drive_the_list_and_the_plots(report):
     assert page.inner_text("#matches") == "1–10 of 30 runs"
 
 
+@pytest.mark.parametrize(
+    ("nodes", "tags", "errors", "said"),
+    [(127, 16, 8, False), (128, 0, 0, True), (1, 17, 0, True), (9, 0, 9, True)],
+)
+def test_the_page_says_when_a_search_could_miss_a_run(report, nodes, tags, errors, said):
+    failed = {"status": "ERR", "error": ERROR}
+    steps = [step(n, f"n{n}", 0, 1, **(failed if n <= errors else {})) for n in range(1, nodes + 1)]
+    large = Run("r", "t", (root("flow", 0, 1), *steps), tags={f"k{n}": n for n in range(tags)})
+    lead = report([diamond(), large]).inner_text("#runs-lead")
+    assert lead.endswith("Runs with more: 1." if said else "with its steps.")
+
+
 def test_a_dot_opens_its_run_and_the_address_remembers_it(report):
     page = report([diamond(0), diamond(1, slow_ms=900, error=ERROR), diamond(2, slow_ms=20)])
     page.locator("#run-table").get_by_text("ticket-2").click()

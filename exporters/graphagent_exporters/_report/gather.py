@@ -11,7 +11,7 @@ from graphagent import State
 from graphagent_trace import Run, flow_graph, runs_of, stats
 
 from .selection import Detailed, most_telling
-from .summary import Summary, run_table, summarise
+from .summary import Summary, run_table, search_note, summarise
 from .text import clipped
 
 MAX_LISTED = 20_000
@@ -50,6 +50,7 @@ def gather(runs: Iterable[Run | State] | Run | State) -> tuple[dict[str, Any], l
         "recovered": seen.outcomes["recovered"],
         "firstStart": seen.first_ns / 1e6,
         "runs": run_table(sorted(listed.values()), places),
+        "searchNote": search_note(listed.values()),
     }
     return data, [kept.json for kept in seen.kept]
 

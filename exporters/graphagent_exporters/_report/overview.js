@@ -13,7 +13,7 @@ function showOverview(data, runs, narrow, onChoose) {
   showErrors(data.stats.errors, narrow, openExample);
 }
 
-function showTotals({ stats, recovered, firstStart }, runs) {
+function showTotals({ stats, recovered, firstStart, searchNote }, runs) {
   const flows = [...Map.groupBy(runs, (run) => run.name)].sort((a, b) => b[1].length - a[1].length);
   const others = flows.length > 1 ? ` and ${counted(flows.length - 1, "other flow")}` : "";
   fill(byId("title"), quoted(flows[0][0]), html("span.muted", {}, others));
@@ -71,6 +71,7 @@ function showTotals({ stats, recovered, firstStart }, runs) {
       ? `Steps are kept for the ${whole(detailed)} most telling runs: ` +
           `failed, slow, unusual, recent and sampled. The others have a summary.`
       : "Every run is here with its steps.",
+    searchNote && ` ${searchNote}`,
   );
 }
 

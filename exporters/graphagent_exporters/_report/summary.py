@@ -38,6 +38,7 @@ class Summary(NamedTuple):
     nodes: tuple[str, ...]
     causes: tuple[Cause, ...]
     shape: int  # a hash of which nodes ran, and how often
+    abridged: bool  # whether any of its tags, nodes or causes is left out
 
 
 def summarise(run: Run, arrival: int) -> Summary:
@@ -56,8 +57,9 @@ def summarise(run: Run, arrival: int) -> Summary:
         run.partial,
         tuple(intern(clipped(f"{key}={as_text(value)}")) for key, value in tags),
         tuple(sorted(intern(clipped(node)) for node in islice(counts, MAX_NODES))),
-        causes,
+        causes[:MAX_CAUSES],
         hash(frozenset(counts.items())),
+        len(run.tags) > MAX_TAGS or len(counts) > MAX_NODES or len(causes) > MAX_CAUSES,
     )
 
 
@@ -79,6 +81,14 @@ def run_table(summaries: Iterable[Summary], kept: dict[int, tuple[int, str]]) ->
     return {"rows": rows, "shared": shared}
 
 
+def search_note(summaries: Iterable[Summary]) -> str | None:
+    """What the page says if a search could miss a run."""
+    if count := sum(run.abridged for run in summaries):
+        limits = f"{MAX_NODES} node names, {MAX_TAGS} tags and {MAX_CAUSES} kinds of error"
+        return f"Search and filters see only a run's first {limits}. Runs with more: {count:,}."
+    return None
+
+
 def _outcome(run: Run, *, had_errors: bool) -> str:
     if run.root.status in ("CANCELLED", "UNFINISHED"):
         return run.root.status.lower()
@@ -95,7 +105,7 @@ def _causes(run: Run) -> tuple[Cause, ...]:
     distinct: dict[tuple[str, str], Cause] = {}
     for cause in causes:
         distinct.setdefault((cause.node, cause.type), cause)
-    return tuple(islice(distinct.values(), MAX_CAUSES))
+    return tuple(distinct.values())
 
 
 def _cause(step: Step) -> Cause:
