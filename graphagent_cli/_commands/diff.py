@@ -67,6 +67,9 @@ def _runs(selection: Selection, side: str) -> Iterator[Run]:
     if Path(side).exists():
         yield from replace(selection, sources=(side,)).runs()
         return
+    if missing := [source for source in selection.sources if not Path(source).exists()]:
+        looked_in = f"nor is there {missing[0]}, in which to look for a tag, trace or run"
+        raise ValueError(f"{side}: no such file or folder, {looked_in}")
     key, is_tag, value = side.partition("=")
     meanings = [replace(selection, trace_id=side)]
     if is_tag:
@@ -74,11 +77,10 @@ def _runs(selection: Selection, side: str) -> Iterator[Run]:
     if len(side) >= _SHORTEST_RUN_ID:
         meanings.append(replace(selection, run_id=side))
     found = False
-    if all(Path(source).exists() for source in selection.sources):
-        for run in selection.runs():
-            if any(meaning.accepts(run) for meaning in meanings):
-                found = True
-                yield run
+    for run in selection.runs():
+        if any(meaning.accepts(run) for meaning in meanings):
+            found = True
+            yield run
     if not found:
         where = ", ".join(selection.sources)
         raise ValueError(f"{side}: no such file or folder, nor a tag, trace or run in {where}")

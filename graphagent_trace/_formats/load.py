@@ -36,6 +36,8 @@ def load(
         raise TypeError("load needs a file or a folder, as in load('.graphagent')")
     if not 0 <= shard[0] < shard[1]:
         raise ValueError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}")
+    if "" in paths:  # such as an unset shell variable; Path would make it the working directory
+        raise ValueError("an empty path names no file or folder")
     sources = [Path(path) for path in paths]
     return follow_journals(sources, shard) if follow else _read(sources, shard)
 

@@ -81,6 +81,12 @@ def test_diff_takes_files_tags_and_ids(command):
     assert "version=9: no such file" in command("diff", "version=1", "version=9", status=1)
 
 
+def test_a_source_that_is_empty_or_missing_is_named(command):
+    assert "empty path" in command("diff", "", ".graphagent", status=1)
+    assert "empty path" in command("stats", "", status=1)
+    assert "nor is there nope" in command("diff", "a=1", "a=2", "--source", "nope", status=1)
+
+
 def test_diff_can_fail_a_build(command):
     flag = "--fail-on-regression"
     assert "with a regression" in command("diff", "version=1", "version=2", flag, status=3)
