@@ -33,7 +33,8 @@ def check_seconds(what: str, seconds: object, *, zero_allowed: bool) -> None:
 def check_async(what: str, fn: object) -> None:
     if not is_async(fn):
         raise TypeError(
-            f"{what} must be an async callable; wrap a blocking function in graphagent.threaded"
+            f"{what} must be an async callable: an async def or a functools.partial of one, but "
+            "not a lambda. For a function that blocks, use graphagent.threaded"
         )
 
 

@@ -67,6 +67,12 @@ class Chooser:
             health.learn(succeeded, seconds, self._calls)
             health.chosen_at = health.chosen_at or 0  # known from history, so not untried
 
+    def learn_cancelled(self, name: str, seconds: float) -> None:
+        """A call that was cut off is a failure, unless it had not yet had its usual time."""
+        usual = self._health[name].seconds
+        if usual is None or seconds > 2 * usual:
+            self.learn(name, False, seconds)
+
     def choose(self, names: Sequence[str], scores: Mapping[str, float]) -> Choice:
         """One of ``names``, the nodes not yet tried in this call. ``scores`` override success."""
         with self._lock:

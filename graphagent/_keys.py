@@ -1,7 +1,12 @@
 """Which keys of a State a step touched: what race detection works from."""
 
-import asyncio
-import threading
+from contextlib import suppress
+from contextvars import ContextVar
+from itertools import count
+from typing import Any
+
+_task: ContextVar[list[Any]] = ContextVar("graphagent.task")
+_task_numbers = count(1)
 
 
 class KeyUse:
@@ -24,9 +29,15 @@ class KeyUse:
 
 
 def running_task() -> str:
-    """Names the caller's task or thread. The steps that one of those opens are in order."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        task = None
-    return threading.current_thread().name if task is None else task.get_name()
+    """Names the caller's task, or its call in a thread. The steps that one opens are in order.
+
+    A pool's thread serves many calls, so it is their contexts that tell them apart.
+    """
+    name = f"task-{next(_task_numbers)}"
+    if held := _task.get(None):
+        with suppress(ValueError, RuntimeError):  # a token resets only in its own context
+            _task.reset(held[1])
+            name = held[0]
+    held = [name]
+    held.append(_task.set(held))
+    return name

@@ -1,6 +1,5 @@
 """Map: a node that does the same work for each item of a list."""
 
-from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -50,25 +49,23 @@ class Map(Node):
         values: list[object] = [None] * len(items)
         failures: dict[int, str] = {}
         waiting = enumerate(items)
+        attempt = self._item._run
 
         async def work() -> None:
-            try:
-                for index, item in waiting:
-                    succeeded, _, value = await self._item._run(
-                        frame, state, (), None, any_value, (state, item)
-                    )
-                    if succeeded:
-                        values[index] = value
-                        continue
-                    failures[index] = summary(value)
-                    if self.raise_errors:
-                        raise value
-            except (Exception, CancelledError):
-                items.clear()  # a worker whose item swallows the cancellation must stop too
-                raise
+            for index, item in waiting:
+                succeeded, _, value = await attempt(
+                    frame, state, (), None, any_value, (state, item)
+                )
+                if succeeded:
+                    values[index] = value
+                    continue
+                failures[index] = summary(value)
+                if self.raise_errors:
+                    items.clear()  # other workers may run before they are cancelled
+                    raise value
 
         try:
-            await together(work() for _ in range(min(self.concurrency, len(items))))
+            await together([work() for _ in range(min(self.concurrency, len(items)))], frame.halt)
         finally:
             if failures:
                 state.annotate({"map.failed": sorted(failures)})

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from ._checks import check_async, check_count, check_name, check_seconds
 from ._edges import Wirable
 from ._observers import NOBODY, Audience, logger
 from ._plain import plain_error, plain_text
-from ._record import Frame, Ids, Label, calling_frame, end, make_label
+from ._record import Frame, Ids, Label, calling_frame, end, halt_inside, make_label
 from ._scope import enter, leave
 from ._state import State
-from ._tasks import OVERDUE, back_off, hides_cancellation, within
+from ._tasks import Overdue, back_off, hides_cancellation, within
 
 Outcome = tuple[bool | str, Ids, Any]
 """The result, the ids of the last attempts that ran, and the value returned or the error."""
@@ -112,9 +113,12 @@ class Node(Wirable):
                 work = self.fn(state) if arguments is None else self.fn(*arguments)
                 if self.timeout is None:
                     value = await work
-                elif (value := await within(self.timeout, work)) is OVERDUE:
-                    status = "TIMEOUT"
-                    raise TimeoutError(f"Node {self.name!r} timed out after {self.timeout} s")
+                else:
+                    value = await within(self.timeout, work, partial(halt_inside, step))
+                    if isinstance(value, Overdue):
+                        status = "TIMEOUT"
+                        message = f"Node {self.name!r} timed out after {self.timeout} s"
+                        raise TimeoutError(message) from value.cause
                 result = value if value is True else judge(value)
             except Exception as error:
                 end(step, status, False, plain_error(error))

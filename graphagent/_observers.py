@@ -4,8 +4,8 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 logger = logging.getLogger("graphagent")
 
@@ -70,11 +70,9 @@ class _Subscriptions:
         self._active: dict[object, tuple[object, bool]] = {}
         self._lock = threading.Lock()
 
-    def add(self, observer: object, track_keys: bool) -> object:
-        ticket = object()
+    def add(self, ticket: object, observer: object, track_keys: bool) -> None:
         with self._lock:
             self._become({**self._active, ticket: (observer, track_keys)})
-        return ticket
 
     def remove(self, ticket: object) -> None:
         with self._lock:
@@ -90,15 +88,23 @@ NOBODY = Audience()
 subscriptions = _Subscriptions()
 
 
-@contextmanager
-def subscribe(observer: object, *, track_keys: bool = False) -> Iterator[None]:
+class _Subscription:
+    """Not a ``contextmanager``, which assigns to passing exceptions and so breaks frozen ones."""
+
+    def __init__(self, observer: object, track_keys: bool) -> None:
+        self._terms = observer, track_keys
+
+    def __enter__(self) -> None:
+        subscriptions.add(self, *self._terms)
+
+    def __exit__(self, *exception: object) -> None:
+        subscriptions.remove(self)
+
+
+def subscribe(observer: object, *, track_keys: bool = False) -> AbstractContextManager[None, None]:
     """Show ``observer`` every run that starts in this process during the ``with`` block.
 
     It follows those runs to their end, even past the block. With ``track_keys``, each State
     made during the block tracks its keys.
     """
-    ticket = subscriptions.add(observer, track_keys)
-    try:
-        yield
-    finally:
-        subscriptions.remove(ticket)
+    return _Subscription(observer, track_keys)

@@ -118,8 +118,11 @@ class _Parser:
             self.operators.pop()
             self.open_offsets.pop()
             return False
-        if (rounds := token["rounds"]) and (len(rounds) > 18 or int(rounds) <= 0):
-            raise self._error(token.start(), "Loop count must be > 0, in at most 18 digits,")
+        if rounds := token["rounds"]:
+            if len(rounds) > 18:
+                raise self._error(token.start(), "Loop count must have at most 18 digits")
+            if int(rounds) <= 0:
+                raise self._error(token.start(), "Loop count must be > 0")
         self._reduce(_RANK[text[0]])
         self.operators.append(token)
         return True

@@ -5,8 +5,8 @@ import traceback
 from collections import deque
 from collections.abc import Mapping, Set
 from itertools import islice
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral, Number
+from typing import Any, cast
 
 MAX_VALUE_BYTES = 4096
 MAX_STACK_CHARACTERS = 8192
@@ -92,14 +92,14 @@ class _Copier:
             if isinstance(value, int | Integral):
                 whole = int(value)
                 return self._scalar(whole) if whole in _INT64 else self._text(_long(whole))
-            if isinstance(value, float | Real):
-                real = float(value)
+            if isinstance(value, float | Number) and not isinstance(value, complex):  # Decimal too
+                real = float(cast(float, value))
                 return self._scalar(real) if math.isfinite(real) else self._text(repr(real))
             if isinstance(value, Mapping | list | tuple | Set | deque):
                 return self._container(value, holders)
             if isinstance(value, bytes | bytearray):
                 return self._text(repr(value[:MAX_VALUE_BYTES]))
-            return self._text(repr(value))
+            return self._text(repr(value) if isinstance(value, BaseException) else str(value))
         except Exception:
             return self._text(_unprintable(value))
 

@@ -45,7 +45,8 @@ class Parallel:
         self.branches = plans
 
     async def _run(self, flow: Frame, state: State, after: Ids, via: str | None) -> Outcome:
-        outcomes = await together([plan._run(flow, state, after, via) for plan in self.branches])
+        branches = [plan._run(flow, state, after, via) for plan in self.branches]
+        outcomes = await together(branches, flow.halt)
         results, ends, _ = zip(*outcomes, strict=True)
         return all(results), tuple(sorted([end for ids in ends for end in ids])), None
 

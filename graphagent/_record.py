@@ -7,6 +7,7 @@ tuple. It gets a `Frame` only once something happens inside it.
 from __future__ import annotations
 
 import os
+from asyncio import CancelledError
 from collections import deque
 from contextvars import ContextVar
 from itertools import count
@@ -120,8 +121,8 @@ class Frame:
         step: None for the frame around a root.
         guarded: Whether children must start under the lock, because observers are to be told,
             or because another task or thread may end this step at any moment.
-        abandoned: Whether the step was left from another task, and so lingers as current.
-        last_opened: The id of the latest child that users' code opened.
+        abandoned: Whether the generator that opened the step is gone. It may linger as current.
+        opened: The ids of the children that users' code opened, rising.
         sequel: Where children go that start after the step's end, and the first id there.
     """
 
@@ -131,11 +132,12 @@ class Frame:
         "ended",
         "extra",
         "guarded",
+        "halted",
         "id",
         "inner",
         "keys",
-        "last_opened",
         "open",
+        "opened",
         "run",
         "sequel",
         "state",
@@ -156,8 +158,8 @@ class Frame:
         self.extra: Metadata = {}
         self.keys: KeyUse | None = None
         self.sequel: tuple[Step, Frame, int] | None = None
-        self.last_opened = 0
-        self.ended = self.abandoned = False
+        self.opened: list[int] = []
+        self.ended = self.abandoned = self.halted = False
 
     def start(self, label: Label, after: Ids, via: str | None, attempt: int) -> Step:
         """Start a child, which becomes the current step. Tells nobody, and takes no lock."""
@@ -172,6 +174,8 @@ class Frame:
         lock = self.run.trace.lock
         lock.acquire()  # a third of the cost of `with`
         try:
+            if self.halted:
+                raise CancelledError
             if self.ended:
                 return self._start_in_sequel(label, after, via, attempt)
             step = self.start(label, after, via, attempt)
@@ -186,7 +190,8 @@ class Frame:
         if self.sequel is None:
             assert self.step is not None
             flow = make_label("flow", self.step[2][1])
-            root, frame = start_run(self.run.trace, self, self.audience, self.state, flow, {})
+            extra = {key: value for key, value in self.extra.items() if key in ("expr", "task")}
+            root, frame = start_run(self.run.trace, self, self.audience, self.state, flow, extra)
             # Its ids go on from the old run's, which tells the causes that stayed behind there.
             first_id = next(self.run.ids)
             frame.run.ids = count(first_id)
@@ -195,6 +200,13 @@ class Frame:
         after = tuple(cause for cause in after if cause >= first_id)
         return frame.start_guarded(label, after, via if after else None, attempt)
 
+    def halt(self) -> None:
+        """Start no more nodes here, even if the one being cancelled swallows that."""
+        self.halted = self.guarded = True
+        for child in list(self.open.values()):
+            if child[2][0] == "node":  # what users' code opened may be shielded, or clean-up
+                halt_inside(child)
+
     @property
     def outer(self) -> Frame | None:
         """The frame of this step's parent."""
@@ -202,6 +214,11 @@ class Frame:
 
     def address(self) -> Metadata:
         return {"trace_id": self.run.trace.id, "run": self.run.id, "id": self.id}
+
+
+def halt_inside(step: Step) -> None:
+    if frame := step[0].inner.get(step[1]):
+        frame.halt()
 
 
 def start_run(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from asyncio import CancelledError
 from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any, Protocol
@@ -100,7 +101,11 @@ class Router(Node):
             state.annotate({"router.choices": choices})
             node, via = self._nodes[choice.node], "failure" if after else None
             started = perf_counter()
-            succeeded, after, value = await node._run(frame, state, after, via, bool, (state,))
+            try:
+                succeeded, after, value = await node._run(frame, state, after, via, bool, (state,))
+            except CancelledError:
+                self._chooser.learn_cancelled(choice.node, perf_counter() - started)
+                raise
             self._chooser.learn(choice.node, bool(succeeded), perf_counter() - started)
             if succeeded:
                 return value

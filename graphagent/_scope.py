@@ -1,5 +1,6 @@
 """Steps that users' code opens: a ``flow.run``, or a ``with state.step(...)`` block."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextvars import Token
 from types import TracebackType
@@ -25,6 +26,7 @@ from ._record import (
 )
 
 REASONS = ("next", "success", "failure", "loop", "retry", "route")
+SIBLINGS_REMEMBERED = 100_000  # so that a step that loops for ever has bounded memory
 
 Scope = tuple[Step, Frame, Token[Step | Frame | None]]
 """A step, its frame, and the way back to what was current before it."""
@@ -42,7 +44,7 @@ def enter(
 ) -> Scope:
     """Open a step under the current one of ``trace`` or, if none is open, as a new run."""
     if trace.track_keys:
-        extra["task"] = plain_text(running_task())
+        extra["task"] = running_task()
     caller = calling_frame()
     parent = caller and trace.innermost()
     token = current.set(caller)
@@ -51,14 +53,21 @@ def enter(
             audience = subscriptions.audience | audience
             step, frame = start_run(trace, caller, audience, state, label, extra)
         else:
-            causes = tuple(i for i in after if 0 < i <= parent.last_opened and i not in parent.open)
+            causes = tuple(cause for cause in after if _is_ended_child(parent, cause))
             if len(causes) < len(after):
                 extra["attributes"] = {"dropped_after": len(after) - len(causes)}
             step = parent.start(label, causes, (via or "next") if causes else None, attempt)
             frame = announce(step, parent.audience | audience, state, extra, guarded=True)
-            parent.last_opened = step[1]
+            parent.opened.append(step[1])
+            if len(parent.opened) == 2 * SIBLINGS_REMEMBERED:
+                del parent.opened[:SIBLINGS_REMEMBERED]
     current.set(frame)
     return step, frame, token
+
+
+def _is_ended_child(frame: Frame, step_id: int) -> bool:
+    position = bisect_left(frame.opened, step_id)
+    return frame.opened[position : position + 1] == [step_id] and step_id not in frame.open
 
 
 def leave(scope: Scope, result: bool | str, error: BaseException | None = None) -> None:
@@ -78,6 +87,10 @@ def leave(scope: Scope, result: bool | str, error: BaseException | None = None) 
         except ValueError:
             # A generator was finalized in another task; its consumer still has this as current.
             frame.abandoned = True
+    outer = step[0]
+    while outer.abandoned and outer.step is not None and not outer.open and not outer.ended:
+        end(outer.step, "CANCELLED", False)  # it was only waiting for this one
+        outer = outer.step[0]
 
 
 def _runs_inside(frame: Frame) -> bool:
@@ -134,7 +147,12 @@ class StepBlock:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        leave(self._scope, _plain_result(self.result), error)
+        frame = self._scope[1]
+        if isinstance(error, GeneratorExit) and frame.open:
+            # The generator's consumer opened those children, and they must not be cut short.
+            frame.abandoned = True
+        else:
+            leave(self._scope, _plain_result(self.result), error)
 
 
 def _plain_result(result: object) -> bool | str:

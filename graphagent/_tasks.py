@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import inspect
 import os
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,13 +14,19 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BACKOFF_SECONDS = 30.0
-OVERDUE = object()
 
 
-async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+class Overdue:
+    """Work passed its deadline. ``cause`` shows where it was by then, or what it raised."""
+
+    def __init__(self, cause: BaseException | None) -> None:
+        self.cause = cause
+
+
+async def together(branches: Iterable[Coroutine[Any, Any, T]], halt: Callable[[], None]) -> list[T]:
     """Run branches at once. The first exception cancels the rest, and is raised when they end.
 
-    Unlike a TaskGroup, this raises the exception itself, and costs half as much a branch.
+    ``halt`` is called as they are cancelled. Unlike a TaskGroup, this raises the exception itself.
     """
     loop = asyncio.get_running_loop()
     tasks = list(map(loop.create_task, branches))
@@ -30,6 +38,7 @@ async def together(branches: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except GeneratorExit:
         raise  # the loop is gone, so nothing can be awaited
     except BaseException:
+        halt()
         await _stop(tasks)
         raise
 
@@ -70,38 +79,48 @@ async def _stop(tasks: list[asyncio.Task[Any]]) -> None:
         raise cancellation
 
 
-async def within(seconds: float, work: Awaitable[object]) -> object:
-    """The result of ``work``, or OVERDUE if it took too long, however it then ended."""
-    loop = asyncio.get_running_loop()
-    due = loop.time() + seconds
-    deadline = asyncio.timeout_at(due)
-    task = asyncio.current_task()
+async def within(seconds: float, work: Awaitable[object], halt: Callable[[], None]) -> object:
+    """The result of ``work``, or an `Overdue` if it took too long, however it then ended.
+
+    ``halt`` is called at the deadline.
+    """
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     cancellations = task.cancelling()
+    due = loop.time() + seconds
+    deadline, halting = asyncio.timeout_at(due), loop.call_at(due, halt)
+    value, cause = None, None
     try:
         async with deadline:
             value = await work
-    except Exception:
+    except Exception as error:
         if not deadline.expired() and loop.time() < due:
             raise
-        value = OVERDUE
+        is_ours = isinstance(error.__cause__, asyncio.CancelledError)
+        cause = error.__cause__ if is_ours else error
+    finally:
+        halting.cancel()
+    # Work that blocks the loop passes its deadline without being cancelled.
+    if not deadline.expired() and loop.time() < due:
+        return value
     if deadline.expired() and task.cancelling() > cancellations:
         raise asyncio.CancelledError  # it came with the deadline, and the work swallowed both
-    # Work that blocks the loop passes its deadline without being cancelled.
-    return OVERDUE if deadline.expired() or loop.time() >= due else value
+    return Overdue(cause)
 
 
 def hides_cancellation(error: BaseException) -> bool:
-    """Whether clean-up code raised ``error`` while this task was being cancelled."""
+    """Whether a node's clean-up code raised ``error`` as the node was being cancelled."""
     task = asyncio.current_task()
     if task is None or not task.cancelling():
         return False
+    frames = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
     seen = set()
     cause: BaseException | None = error
-    # A TimeoutError is a cancellation that was already answered.
-    while cause is not None and id(cause) not in seen and not isinstance(cause, TimeoutError):
+    # A timeout or a TaskGroup raises in answer to a cancellation of its own.
+    while not isinstance(cause, TimeoutError | ExceptionGroup | None) and id(cause) not in seen:
         if isinstance(cause, asyncio.CancelledError):
-            return True
+            # If it was caught further out, this whole node is clean-up code, and must go on.
+            return cause.__traceback__ is not None and cause.__traceback__.tb_frame in frames
         seen.add(id(cause))
         cause = cause.__context__
     return False
@@ -118,16 +137,21 @@ async def back_off(first_wait: float, failures: int) -> None:
 def threaded(fn: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Adapt a blocking function: each call runs in a thread, inside the current step.
 
-    A thread cannot be stopped, so it may outlast its node's timeout.
+    The threads are those of the loop's default executor, and the wait for a free one counts
+    towards a timeout. A thread cannot be stopped, so it may outlast its node's timeout.
     """
     if not callable(fn) or is_async(fn):
         raise TypeError("threaded takes a blocking function; an async one needs no adapter")
 
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            return fn(*args, **kwargs)
+            value = fn(*args, **kwargs)
         except StopIteration as error:  # a Future cannot carry it, and would never finish
             raise RuntimeError("threaded function raised StopIteration") from error
+        if inspect.iscoroutine(value):
+            value.close()
+            raise TypeError("threaded function returned a coroutine; await that in an async def")
+        return value
 
     @functools.wraps(fn)
     async def in_thread(*args: P.args, **kwargs: P.kwargs) -> T:

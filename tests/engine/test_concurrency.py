@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import contextvars
 import itertools
 
@@ -123,3 +124,51 @@ def test_ctrl_c_in_a_branch_ends_every_step():
     with pytest.raises(KeyboardInterrupt):
         asyncio.run(flow.run("a & b", state))
     assert sorted(events(state)) == ["a:CANCELLED", "b:CANCELLED", "flow:CANCELLED"]
+
+
+async def test_a_flow_that_cleans_up_after_a_cancellation_runs_whole():
+    state = State()
+
+    async def job():
+        try:
+            await forever()
+        finally:
+            await Flow([node("a", OSError(), retries=1), node("b")]).run("a | b", state)
+
+    task = asyncio.create_task(job())
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert events(state) == ["a:ERR", "a:ERR", "b:OK", "flow:OK"]
+
+
+async def test_failing_task_groups_are_no_cancellation():
+    async def group(state):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(node("x", OSError()).fn(state))
+            if await state.update("groups", lambda n: (n or 0) + 1) > 1:
+                await forever()
+
+    nodes = [Node(name, group, register=False) for name in "ab"]
+    assert await asyncio.create_task(Flow([*nodes, node("c")]).run("a | b | c", State()))
+
+
+@pytest.mark.parametrize("expr", ["(stubborn >> never) & bad", "graph & bad", "map & bad", "timed"])
+async def test_a_swallowed_cancellation_of_ours_starts_nothing_more(expr):
+    async def swallow(*_):
+        with contextlib.suppress(asyncio.CancelledError):
+            await forever()
+        return True
+
+    stubborn, never = Node("stubborn", swallow, register=False), node("never")
+    graph = Graph("graph", stubborn, [stubborn >> never], register=False)
+    nodes = [
+        *(stubborn, never, graph, node("bad", TimeoutError(), raise_errors=True)),
+        Map("map", swallow, over="items", concurrency=1, register=False),
+        Graph("timed", graph, timeout=0.01, register=False),
+    ]
+    state = State({"items": range(5)})
+    with pytest.raises(TimeoutError):
+        await Flow(nodes).run(expr, state)
+    assert not steps(state, "never")
+    assert len(steps(state, "map.item")) <= 1

@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import gc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -56,12 +58,14 @@ def test_a_block_outside_a_run_opens_one():
 def test_causes_that_are_not_ended_siblings_are_counted_not_recorded():
     state = State()
     with state.step("job") as job:
-        with state.step("a") as a:
+        with state.step("a") as a, state.step("nephew") as nephew:
             pass
-        with state.step("b", after=[a.id, job.id, 99]):
+        with state.step("a2"):
+            pass
+        with state.step("b", after=[a.id, job.id, nephew.id, 99]):
             pass
     assert step(state, "b")["after"] == (1,)
-    assert step(state, "b")["attributes"] == {"dropped_after": 2}
+    assert step(state, "b")["attributes"] == {"dropped_after": 3}
     with pytest.raises(TypeError, match="step ids"):
         state.step("c", after=[a])
     with pytest.raises(ValueError, match="via must be one of"):
@@ -173,7 +177,7 @@ async def test_a_flow_that_outlives_its_caller_goes_on_in_a_run_of_its_own():
     ]
     cut, sequel = steps(state, "background")
     assert (sequel["caller"]["run"], sequel["caller"]["id"]) == (cut["run"], cut["id"])
-    assert edges(state) == [("y", "next", "z")]
+    assert (sequel["expr"], edges(state)) == ("wait >> y >> z", [("y", "next", "z")])
     recorder.assert_paired()
 
 
@@ -238,3 +242,45 @@ async def test_tracked_keys():
     assert "reads" not in step(await run(fn, State({"gone": 1})), "n")
     with subscribe(Recorder(), track_keys=True):
         assert "reads" in step(await run(fn, State({"gone": 1})), "n")
+
+
+async def test_breaking_out_of_a_generator_does_not_cut_the_next_step_short():
+    async def fn(state):
+        async for _ in tokens(state):
+            break
+        with state.step("tool"):
+            for _ in range(5):
+                await asyncio.sleep(0)
+            state.annotate(cost_usd=1)
+        state.log("afterwards")
+
+    state = await run(fn)
+    assert events(state) == ["tool:OK", "stream:CANCELLED", "afterwards", "n:OK", "flow:OK"]
+    assert step(state, "tool")["attributes"] == {"cost_usd": 1}
+    assert state.trace[2][2]["parent"] == step(state, "n")["id"]
+
+
+async def test_tasks_are_told_apart_even_on_one_pool_thread():
+    def block(state, name):
+        with state.step(name):
+            pass
+
+    async def fn(state):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        block(state, "first")
+        await asyncio.gather(*(asyncio.to_thread(block, state, "thread") for _ in range(2)))
+        block(state, "last")
+
+    state = await run(fn, State(track_keys=True))
+    first, one, other, last = (m["task"] for m in steps(state)[2:])
+    assert first == last
+    assert len({first, one, other}) == 3
+
+
+def test_a_subscription_leaves_a_passing_exception_alone():
+    @dataclass(frozen=True)
+    class FrozenError(Exception):
+        pass
+
+    with pytest.raises(FrozenError), subscribe(Recorder()):
+        raise FrozenError

@@ -207,3 +207,16 @@ async def test_threaded_survives_stop_iteration_and_refuses_async():
     assert state.trace[0][2]["error"]["type"] == "RuntimeError"
     with pytest.raises(TypeError, match="blocking function"):
         threaded(forever)
+
+
+@pytest.mark.parametrize(("fn", "shown"), [(forever, "in forever"), (convert, "clean-up failed")])
+async def test_a_timeouts_stack_shows_where_the_node_was(fn, shown):
+    state = State()
+    await Node("a", fn, 0.01, register=False).execute(state)
+    assert shown in state.trace[0][2]["error"]["stack"]
+
+
+async def test_a_lambda_around_async_work_cannot_skip_it_silently():
+    skipped = Node("a", threaded(lambda state: forever()), raise_errors=True, register=False)
+    with pytest.raises(TypeError, match="returned a coroutine"):
+        await skipped.execute(State())

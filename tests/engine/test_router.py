@@ -5,7 +5,7 @@ import pytest
 from graphagent_trace import Run, Step
 
 from graphagent import END, Flow, Graph, Node, Router, State
-from recording import edges, events, scripted, step
+from recording import edges, events, forever, scripted, step
 from support import node
 
 
@@ -118,3 +118,9 @@ async def test_its_value_is_an_action_in_a_graph():
 def test_bad_arguments(nodes, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         router(*nodes, **options)
+
+
+async def test_it_learns_from_a_call_that_a_deadline_cut_off():
+    hung = Node("a", forever, register=False)
+    chooser = router(hung, node("b"), history=history(a=[1e-4], b=[1e6]), timeout=0.2, explore=0)
+    assert [(await call(chooser))[0] for _ in range(5)] == [False] * 3 + [True] * 2

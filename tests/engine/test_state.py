@@ -7,6 +7,8 @@ import sys
 import threading
 import weakref
 from collections import deque
+from datetime import date
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -194,6 +196,10 @@ def recorded(value):
         (lambda: 1 << 100_000, "<integer of 100001 bits>"),
         (lambda: b"\xff", "b'\\xff'"),
         (lambda: Colour.RED, "red"),
+        (
+            lambda: [Decimal("0.5"), date(2026, 1, 2), KeyError(1)],
+            [0.5, "2026-01-02", "KeyError(1)"],
+        ),
         (lambda: "x" * 4096, "x" * 4096),
     ],
 )
