@@ -91,7 +91,8 @@ class Graph(Node):
         via = None
         for _ in range(self.max_steps):
             result, after, value = await here.node._run(graph, state, after, via, here.judge)
-            wired = result is not True or value is True or value is None
+            # A result of True may also stand for a value that no edge takes.
+            wired = value is result or value is None or result is not True
             target = here.by_result.get(result) if wired else None
             if target is None:
                 if (wired and result in here.by_result) or result is False:

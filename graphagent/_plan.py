@@ -55,23 +55,22 @@ class Loop:
     """``a <N> b <M> c``: a stage that gives False goes back to the first, while it has rounds."""
 
     def __init__(self, plans: list[Plan], counts: list[str]) -> None:
-        self.stages = plans
-        self.most_rounds = [1, *map(int, counts)]
+        self.first = plans[0]
+        self.stages = list(zip(range(len(counts)), plans[1:], map(int, counts), strict=True))
 
     async def _run(self, flow: Frame, state: State, after: Ids, via: str | None) -> Outcome:
-        stages, most_rounds = self.stages, self.most_rounds
-        rounds = [1] * len(stages)
-        position = 0
+        rounds = [1] * len(self.stages)
         while True:
-            result, after, _ = await stages[position]._run(flow, state, after, via)
-            if result or rounds[position] == most_rounds[position]:
-                rounds[position] = 1
-                position, via = position + 1, "next"
-                if position == len(stages):
-                    return result, after, None
+            result, after, _ = await self.first._run(flow, state, after, via)
+            for index, plan, most_rounds in self.stages:
+                result, after, _ = await plan._run(flow, state, after, "next")
+                if not result and rounds[index] < most_rounds:
+                    rounds[index] += 1
+                    break
+                rounds[index] = 1
             else:
-                rounds[position] += 1
-                position, via = 0, "loop"
+                return result, after, None
+            via = "loop"
 
 
 Plan = Node | Chain | Parallel | Loop

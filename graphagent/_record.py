@@ -101,9 +101,9 @@ class Trace:
 
 
 class Run:
-    """The identity and the clock of one run."""
+    """The identity and the clock of one run. Its ids, less those skipped, count its steps."""
 
-    __slots__ = ("caller", "epoch_ns", "id", "ids", "step_count", "trace")
+    __slots__ = ("caller", "epoch_ns", "id", "ids", "skipped_ids", "trace")
 
     def __init__(self, trace: Trace, caller: Frame | None) -> None:
         self.trace = trace
@@ -111,7 +111,7 @@ class Run:
         self.id = os.urandom(8).hex()  # `random` would repeat ids in a program that seeds it
         self.ids = count()
         self.epoch_ns = time_ns() - perf_counter_ns()
-        self.step_count = 0
+        self.skipped_ids = 0
 
 
 class Frame:
@@ -194,7 +194,8 @@ class Frame:
             root, frame = start_run(self.run.trace, self, self.audience, self.state, flow, extra)
             # Its ids go on from the old run's, which tells the causes that stayed behind there.
             first_id = next(self.run.ids)
-            frame.run.ids = count(first_id)
+            self.run.skipped_ids += 1
+            frame.run.ids, frame.run.skipped_ids = count(first_id), first_id - 1
             self.sequel = root, frame, first_id
         _, frame, first_id = self.sequel
         after = tuple(cause for cause in after if cause >= first_id)
@@ -260,17 +261,21 @@ def end(step: Step, status: str, result: bool | str, error: Metadata | None = No
     outer, step_id, (kind, name, ok_event), start_ns, after, via, attempt = step
     run = outer.run
     trace = run.trace
-    trace.lock.acquire()
+    lock = trace.lock
+    lock.acquire()
     try:
         frame = outer.inner.pop(step_id, None) if outer.inner else None
-        if outer.open.pop(step_id, None) is None:  # its parent ended first, and closed it
+        try:
+            del outer.open[step_id]
+        except KeyError:  # its parent ended first, and closed it
             if frame is not None and frame.sequel is not None:
                 end(frame.sequel[0], status, result, error)
             return
         if frame is not None:
-            _cancel_children(frame)
+            frame.ended = True
+            if frame.open:
+                _cancel_children(frame)
         end_ns = perf_counter_ns() + run.epoch_ns
-        run.step_count += 1
         metadata: Metadata = {
             "kind": kind,
             "node": name,
@@ -298,16 +303,14 @@ def end(step: Step, status: str, result: bool | str, error: Metadata | None = No
         if frame.audience.on_entry:
             notify(frame.audience.on_entry, frame.state, entry)
     finally:
-        trace.lock.release()
+        lock.release()
 
 
 def _cancel_children(frame: Frame) -> None:
-    frame.ended = True
-    if frame.open:
-        inner = frame.inner.copy()
-        for child in reversed(list(frame.open.values())):
-            end(child, "CANCELLED", False)
-        frame.inner = inner  # their owners are still running, and may yet need a sequel ended
+    inner = frame.inner.copy()
+    for child in reversed(list(frame.open.values())):
+        end(child, "CANCELLED", False)
+    frame.inner = inner  # their owners are still running, and may yet need a sequel ended
 
 
 def _add_gathered(frame: Frame, metadata: Metadata) -> None:
@@ -316,7 +319,7 @@ def _add_gathered(frame: Frame, metadata: Metadata) -> None:
         metadata.update(frame.keys.names())
     if frame.id == 0:
         run = frame.run
-        metadata["step_count"] = run.step_count
+        metadata["step_count"] = next(run.ids) - run.skipped_ids
         run.caller = None  # or runs that start each other would keep all earlier ones alive
         del run.trace.runs[run]
 

@@ -48,7 +48,8 @@ def enter(
     caller = calling_frame()
     parent = caller and trace.innermost()
     token = current.set(caller)
-    with trace.lock:
+    trace.lock.acquire()
+    try:
         if parent is None or parent.ended:
             audience = subscriptions.audience | audience
             step, frame = start_run(trace, caller, audience, state, label, extra)
@@ -61,6 +62,8 @@ def enter(
             parent.opened.append(step[1])
             if len(parent.opened) == 2 * SIBLINGS_REMEMBERED:
                 del parent.opened[:SIBLINGS_REMEMBERED]
+    finally:
+        trace.lock.release()
     current.set(frame)
     return step, frame, token
 

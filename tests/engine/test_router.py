@@ -2,9 +2,9 @@ import asyncio
 from collections import Counter
 
 import pytest
-from graphagent_trace import Run, Step
 
 from graphagent import END, Flow, Graph, Node, Router, State
+from graphagent_trace import Run, Step
 from recording import edges, events, forever, scripted, step
 from support import node
 
