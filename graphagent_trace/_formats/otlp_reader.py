@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .conventions import RUN
 from .raw_span import Event, Nanoseconds, RawSpan, plain_float, usual_id
 
 _KINDS: dict[int | str | None, str] = {
@@ -95,7 +96,10 @@ def otlp_spans(group: ResourceSpans) -> Iterator[RawSpan]:
 
 def _raw_span(span: Span, service: str | None, resource: dict[str, Any]) -> RawSpan:
     name, start_ns, status = span.name or "", span.start_time_unix_nano, span.status
-    if not start_ns:  # in protobuf, 0 is how a field is left out
+    attributes = _mapping(span.attributes)
+    # In protobuf, 0 is how a field is left out. We write it only for a trace that began at 0.
+    absent = None if RUN in attributes else 0
+    if start_ns is None or start_ns == absent:
         raise ValueError(f"the span {name[:80]!r} has no start time")
     return RawSpan(
         trace_id=_id(span.trace_id, 32),
@@ -103,10 +107,10 @@ def _raw_span(span: Span, service: str | None, resource: dict[str, Any]) -> RawS
         parent_id=_id(span.parent_span_id, 16) or None,
         name=name,
         start_ns=start_ns,
-        end_ns=span.end_time_unix_nano or None,
+        end_ns=None if span.end_time_unix_nano == absent else span.end_time_unix_nano,
         service=service,
         resource=resource,
-        attributes=_mapping(span.attributes),
+        attributes=attributes,
         kind=_KINDS.get(span.kind),
         error=(status.message or "") if status and status.code in _ERROR_CODES else None,
         events=tuple(

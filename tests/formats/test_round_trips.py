@@ -12,6 +12,8 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from graphagent import State
 from graphagent_exporters import Journal
 from graphagent_trace import (
+    Run,
+    Step,
     load,
     otel_trace_id,
     runs_of,
@@ -38,6 +40,11 @@ def check_round_trips(read, runs):
 
 def spans_in(document):
     return document["resourceSpans"][0]["scopeSpans"][0]["spans"]
+
+
+def test_a_run_that_began_at_time_zero_reads_back(read):
+    root = Step(0, "flow", "toy", "OK", True, 0, 1000)
+    check_round_trips(read, [Run("r", "t", (root, Step(1, "node", "a", "OK", True, 0, 0, 0)))])
 
 
 def test_runs_read_back_equal_from_every_format(read, record_runs, tmp_path, monkeypatch):
