@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from .._sources import Selection, filters
-from .._tables import limit_option, percent, plural, print_notes, print_table
+from .._tables import limit_option, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, printable, table
+from .._words import counted
 
 if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
@@ -90,11 +91,11 @@ def _print(found: Diff, limit: int) -> None:
     if not found.changes:
         verdict = "No change beyond noise" if found.tested else "No difference"
     elif not found.tested:
-        verdict = f"{plural(len(found.changes), 'difference')}, untested"
+        verdict = f"{counted(len(found.changes), 'difference')}, untested"
     else:
-        verdict = plural(len(found.changes), "change")
+        verdict = counted(len(found.changes), "change")
         verdict += ", with a regression" if found.regression else ", no regression"
-    sides = f"{plural(found.before_runs, 'run')} before, {found.after_runs:,} after"
+    sides = f"{counted(found.before_runs, 'run')} before, {found.after_runs:,} after"
     console().print(f"{sides}. {verdict}.", style="bold")
     headings = "", "what", "change", ">before", ">after", ">effect on a run"
     print_table(table(*headings), [_row(change) for change in found.changes], limit)

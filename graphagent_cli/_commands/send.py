@@ -3,6 +3,7 @@
 import click
 
 from .._sources import Selection, reads_runs
+from .._words import counted
 
 
 @click.command()
@@ -28,4 +29,4 @@ def command(
 
     with OtlpExporter(endpoint, protocol=protocol, service_name=service_name) as exporter:
         steps = exporter.send(selection.runs())
-    click.echo(f"Sent {steps:,} {'span' if steps == 1 else 'spans'}.")
+    click.echo(f"Sent {counted(steps, 'step')}.")

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from .._sources import Selection, reads_runs
-from .._tables import limit_option, node_names, percent, plural, print_notes, print_table
+from .._tables import limit_option, node_names, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, printable, table
+from .._words import counted
 
 if TYPE_CHECKING:
     from graphagent_trace import Stats
@@ -30,7 +31,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    summary = f"{plural(found.runs, 'run')}, {plural(found.steps, 'step')}"
+    summary = f"{counted(found.runs, 'run')}, {counted(found.steps, 'step')}"
     summary += f", {found.failed_runs:,} failed"
     if runs := found.latency:
         summary += f". p50 {duration(runs.p50)}, p95 {duration(runs.p95)}, p99 {duration(runs.p99)}"

@@ -3,8 +3,9 @@
 import click
 
 from .._sources import Selection, reads_runs
-from .._tables import limit_option, node_names, percent, plural, print_notes, print_table
+from .._tables import limit_option, node_names, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, table
+from .._words import counted
 
 _ASSUMES = (
     "Assumes that each run keeps its route, retries and timeouts, "
@@ -48,7 +49,7 @@ def command(selection: Selection, changes: dict[str, float], limit: int, as_json
     if as_json:
         print_json(found)
         return
-    console().print(f"{plural(found.runs, 'run')} replayed", style="bold")
+    console().print(f"{counted(found.runs, 'run')} replayed", style="bold")
     statistics = ("mean", "p50", "p95", "p99", "max")
     old, new = ([getattr(side, s) for s in statistics] for side in (found.before, found.after))
     rows = [["recorded", *map(duration, old)]]

@@ -31,7 +31,7 @@ class NodeStats(Struct, frozen=True):
         retry_rate: The share of steps that were a second or later attempt.
         latency: Of the steps that ended; None if none did.
         own_time: The part of ``total_time`` during which none of a step's children ran.
-        critical_time: The part of ``own_time`` that was on a critical path.
+        critical_time: Time on a critical path, without that of its children there.
         critical_share: ``critical_time`` as a share of the duration of all runs.
     """
 

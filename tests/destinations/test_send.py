@@ -19,7 +19,7 @@ def journal(tmp_path, record):
 def test_every_stored_step_arrives(journal, receiver, cli):
     done = cli("send", "--otlp", receiver.url, "--service-name", "shop")
 
-    assert (done.returncode, done.stdout, done.stderr) == (0, "Sent 5,000 spans.\n", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Sent 5,000 steps.\n", "")
     expected = [span.context.span_id for run in load(journal) for span in to_spans(run)]
     assert [int.from_bytes(span.span_id) for span in receiver.spans] == expected
     assert attributes_of(receiver.resource_spans[0].resource)["service.name"] == "shop"
