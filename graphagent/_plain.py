@@ -66,10 +66,14 @@ def plain_error(error: BaseException) -> dict[str, str]:
         frames = traceback.format_exception(error, limit=-MAX_STACK_FRAMES)
     except Exception:
         frames = []
-    # Each part is cut alone, so that a huge message leaves room for the innermost frames.
-    stack = "".join(map(plain_text, frames))
-    if len(stack) > MAX_STACK_CHARACTERS:
-        stack = CUT + stack[len(CUT) - MAX_STACK_CHARACTERS :]
+    # Each part is cut alone, so that a huge message leaves room for the innermost frames. None
+    # loses its start, by which a redactor knows a secret.
+    stack = ""
+    for part in map(plain_text, reversed(frames)):
+        if len(CUT) + len(part) + len(stack) >= MAX_STACK_CHARACTERS:
+            stack = f"{CUT}\n{stack}"
+            break
+        stack = part + stack
     return {"type": plain_text(type(error).__name__), "message": plain_text(error), "stack": stack}
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import re
 import threading
 import time
 
@@ -220,3 +221,16 @@ async def test_a_lambda_around_async_work_cannot_skip_it_silently():
     skipped = Node("a", threaded(lambda state: forever()), raise_errors=True, register=False)
     with pytest.raises(TypeError, match="returned a coroutine"):
         await skipped.execute(State())
+
+
+async def test_a_long_stack_is_never_cut_into_the_start_of_a_secret():
+    error = None
+    for _ in range(3):
+        cause, error = error, ValueError(" ".join(["sk-" + "SECRET" * 12] * 50))
+        error.__cause__ = cause
+    state = State()
+    await node("a", error).execute(state)
+    stack = state.trace[0][2]["error"]["stack"]
+    assert stack.startswith("…[cut]")
+    assert len(stack) <= 8192
+    assert "SECRET" not in re.sub(r"sk-\w+", "", stack)
