@@ -38,10 +38,6 @@ def node_names(rows: Sequence[_OfNode]) -> list[str]:
     ]
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(share: float) -> str:
     """Never rounds something to nothing."""
     if 0 < share < 0.001:

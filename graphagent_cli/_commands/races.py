@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import click
 
 from .._sources import Selection, reads_runs
-from .._tables import limit_option, plural, print_notes, print_table
+from .._tables import limit_option, print_notes, print_table
 from .._terminal import console, json_option, print_json, printable, table
+from .._words import counted
 
 
 @dataclass
@@ -57,8 +58,8 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
         counts = {"runs": checked, "untracked_runs": untracked, "partial_runs": partial}
         print_json({**counts, "races": ranked})
         return
-    verdict = plural(len(ranked), "race") if ranked else "No races"
-    console().print(f"{verdict} in {plural(checked, 'run')} with tracked keys.", style="bold")
+    verdict = counted(len(ranked), "race") if ranked else "No races"
+    console().print(f"{verdict} in {counted(checked, 'run')} with tracked keys.", style="bold")
     rows = [
         [
             printable(finding.key),
@@ -72,7 +73,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
     print_table(table("key", "conflict", "nodes", ">steps", ">runs"), rows, limit)
     notes = []
     if untracked:
-        notes.append(f"{plural(untracked, 'more run')} could not be checked, since {advice}")
+        notes.append(f"{counted(untracked, 'more run')} could not be checked, since {advice}")
     if partial:
         notes.append(f"Partial runs: {partial:,}. Lost steps may hide a race, or the order of two.")
     print_notes(notes)

@@ -3,6 +3,7 @@
 import click
 
 from .._sources import Selection, reads_runs
+from .._terminal import printable
 from .._words import counted
 
 
@@ -27,6 +28,10 @@ def command(
     """Send runs to Jaeger or any OTLP collector. Exits 1 unless all of them arrive."""
     from graphagent_exporters import OtlpExporter
 
-    with OtlpExporter(endpoint, protocol=protocol, service_name=service_name) as exporter:
+    try:
+        exporter = OtlpExporter(endpoint, protocol=protocol, service_name=service_name)
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from None
+    with exporter:
         steps = exporter.send(selection.runs())
     click.echo(f"Sent {counted(steps, 'step')}.")

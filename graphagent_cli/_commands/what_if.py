@@ -1,5 +1,7 @@
 """`graphagent what-if`: latency with nodes made faster or slower."""
 
+import math
+
 import click
 
 from .._sources import Selection, reads_runs
@@ -23,6 +25,8 @@ def _parse_changes(
             changes[name] = float(factor if name else "")
         except ValueError:
             raise click.BadParameter(f"{text!r} is not NODE=FACTOR, as in search=0.5") from None
+        if not 0 <= changes[name] < math.inf:
+            raise click.BadParameter(f"the factor in {text!r} must be finite and >= 0")
     return changes
 
 

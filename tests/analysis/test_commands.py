@@ -113,3 +113,8 @@ def test_races(command):
     assert r"[red]\x1b[2Jx" in text
     assert "80 more runs could not be checked" in text
     assert command("races", "--trace-id", "safe").startswith("No races in 1 run")
+
+
+@pytest.mark.parametrize("factor", ["-1", "nan", "inf"])
+def test_an_impossible_factor_is_bad_usage(command, factor):
+    assert "must be finite and >= 0" in command("what-if", "--scale", f"answer={factor}", status=2)

@@ -67,3 +67,8 @@ def test_links_too_many_for_a_request_yield_to_the_attribute(receiver):
 def test_what_no_request_can_hold_is_an_error(receiver, changes, cause):
     with OtlpExporter(receiver.url) as exporter, pytest.raises(ConnectionError, match=cause):
         exporter.send([Run("r", "t", (ROOT,), **changes)])
+
+
+def test_an_endpoint_that_is_no_url_is_bad_usage(journal, cli):
+    done = cli("send", "--otlp", "no url")
+    assert (done.returncode, "must be a URL" in done.stderr) == (2, True)
