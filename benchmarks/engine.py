@@ -16,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import peers
+import workloads
 from engine_chart import draw
 from graphagent import Flow, Node, State
 from graphagent_exporters import Journal
@@ -40,13 +41,13 @@ def report(what: str, value: float, most: float | None = None, least: float | No
     print(f"  {what:58}{value:9.2f}  {verdict}", flush=True)
 
 
-def yielding(name: str) -> peers.Run:
+def yielding(name: str) -> workloads.Run:
     return lambda: asyncio.sleep(0)
 
 
 async def against_pocketflow() -> None:
     print("CPU per node, as a ratio to untraced PocketFlow")
-    cases = [(*case, peers.noop, most) for case, most in TARGETS.items()]
+    cases = [(*case, workloads.noop, most) for case, most in TARGETS.items()]
     for shape, size, body, most in [*cases, ("fanout", 100, yielding, None)]:
         pair = {}
         for engine in ("graphagent", "pocketflow"):
@@ -71,7 +72,7 @@ async def against_everyone(chart: Path) -> None:
 
         for shape, size in (("chain", 100), ("fanout", 100), ("loop", 50)):
             ours = peers.build("graphagent", shape, size)
-            journaled = peers.graphagent(shape, size, observers=(journal,))
+            journaled = workloads.graphagent(shape, size, observers=(journal,))
             work = {"graphagent": ours, "graphagent journal": peers.Workload(journaled, ours.nodes)}
             for peer, tracing in modes:
                 options = {"tracing": tracing, "provider": provider}
