@@ -11,7 +11,7 @@ from ._checks import check_async, check_count, check_name, check_seconds
 from ._edges import Wirable
 from ._observers import NOBODY, Audience, logger
 from ._plain import plain_error, plain_text
-from ._record import Frame, Ids, Label, calling_frame, end, halt_inside, make_label
+from ._record import ID, NAME, Frame, Ids, Label, calling_frame, end, halt_inside, make_label
 from ._scope import enter, leave
 from ._state import State
 from ._tasks import Overdue, back_off, hides_cancellation, within
@@ -84,7 +84,7 @@ class Node(Wirable):
 
     async def execute(self, state: State) -> bool:
         """Run a flow of this one node."""
-        name = self._label[1]
+        name = self._label[NAME]
         return await run_flow(self._run, state, make_label("flow", name), name, NOBODY)
 
     async def _run(
@@ -107,7 +107,7 @@ class Node(Wirable):
                 step = parent.start_guarded(self._label, after, via, attempt)
             else:
                 step = parent.start(self._label, after, via, attempt)
-            after = (step[1],)
+            after = (step[ID],)
             status = "ERR"
             try:
                 work = self.fn(state) if arguments is None else self.fn(*arguments)
@@ -184,10 +184,11 @@ async def run_flow(
     if not isinstance(state, State):
         raise TypeError(f"state must be a State, not {type(state).__name__}")
     scope = enter(state._trace, state, label, {"expr": expr}, audience)
+    _, frame, _ = scope
     try:
-        result = bool((await body(scope[1], state, (), None))[0])
+        result, _, _ = await body(frame, state, (), None)
     except BaseException as error:
         leave(scope, False, error)
         raise
     leave(scope, result)
-    return result
+    return bool(result)

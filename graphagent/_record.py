@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from itertools import count
 from threading import RLock
 from time import perf_counter_ns, time_ns
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from ._observers import Audience, notify, subscriptions
 
@@ -27,6 +27,13 @@ Label = tuple[str, str, str]
 """A step's kind, its name, and its event if all goes well."""
 Step = tuple["Frame", int, Label, int, Ids, str | None, int]
 """The frame that a step runs in, and its id, label, start_ns, after, via and attempt."""
+
+# Places in those two. A NamedTuple would take ten times as long to make.
+KIND: Final = 0
+NAME: Final = 1
+OUTER: Final = 0
+ID: Final = 1
+LABEL: Final = 2
 
 # A node stays current after its end, until the next one starts or its flow is left.
 current: ContextVar[Step | Frame | None] = ContextVar("graphagent.step", default=None)
@@ -123,7 +130,7 @@ class Frame:
             or because another task or thread may end this step at any moment.
         abandoned: Whether the generator that opened the step is gone. It may linger as current.
         opened: The ids of the children that users' code opened, rising.
-        sequel: Where children go that start after the step's end, and the first id there.
+        sequel: The run for children that start after the step's end.
     """
 
     __slots__ = (
@@ -149,7 +156,7 @@ class Frame:
     ) -> None:
         self.run = run
         self.step = step
-        self.id = None if step is None else step[1]
+        self.id = None if step is None else step[ID]
         self.audience = audience
         self.state = state
         self.guarded = guarded
@@ -157,7 +164,7 @@ class Frame:
         self.inner: dict[int, Frame] = {}
         self.extra: Metadata = {}
         self.keys: KeyUse | None = None
-        self.sequel: tuple[Step, Frame, int] | None = None
+        self.sequel: Sequel | None = None
         self.opened: list[int] = []
         self.ended = self.abandoned = self.halted = False
 
@@ -189,36 +196,41 @@ class Frame:
         """A flow that outlived its caller was closed with it. The rest is a run of its own."""
         if self.sequel is None:
             assert self.step is not None
-            flow = make_label("flow", self.step[2][1])
+            flow = make_label("flow", self.step[LABEL][NAME])
             extra = {key: value for key, value in self.extra.items() if key in ("expr", "task")}
             root, frame = start_run(self.run.trace, self, self.audience, self.state, flow, extra)
             # Its ids go on from the old run's, which tells the causes that stayed behind there.
             first_id = next(self.run.ids)
             self.run.skipped_ids += 1
             frame.run.ids, frame.run.skipped_ids = count(first_id), first_id - 1
-            self.sequel = root, frame, first_id
-        _, frame, first_id = self.sequel
-        after = tuple(cause for cause in after if cause >= first_id)
-        return frame.start_guarded(label, after, via if after else None, attempt)
+            self.sequel = Sequel(root, frame, first_id)
+        after = tuple(cause for cause in after if cause >= self.sequel.first_id)
+        return self.sequel.frame.start_guarded(label, after, via if after else None, attempt)
 
     def halt(self) -> None:
         """Start no more nodes here, even if the one being cancelled swallows that."""
         self.halted = self.guarded = True
         for child in list(self.open.values()):
-            if child[2][0] == "node":  # what users' code opened may be shielded, or clean-up
+            if child[LABEL][KIND] == "node":  # what users' code opened may be shielded, or clean-up
                 halt_inside(child)
 
     @property
     def outer(self) -> Frame | None:
         """The frame of this step's parent."""
-        return self.step[0] if self.step is not None and self.id != 0 else None
+        return self.step[OUTER] if self.step is not None and self.id != 0 else None
 
     def address(self) -> Metadata:
         return {"trace_id": self.run.trace.id, "run": self.run.id, "id": self.id}
 
 
+class Sequel(NamedTuple):
+    root: Step
+    frame: Frame
+    first_id: int
+
+
 def halt_inside(step: Step) -> None:
-    if frame := step[0].inner.get(step[1]):
+    if frame := step[OUTER].inner.get(step[ID]):
         frame.halt()
 
 
@@ -248,8 +260,8 @@ def announce(
     step: Step, audience: Audience, state: object, extra: Metadata, *, guarded: bool
 ) -> Frame:
     """Give a step that just started its frame, and tell its observers. The lock must be held."""
-    outer = step[0]
-    frame = outer.inner[step[1]] = Frame(outer.run, step, audience, state, guarded)
+    outer = step[OUTER]
+    frame = outer.inner[step[ID]] = Frame(outer.run, step, audience, state, guarded)
     frame.extra = extra
     if audience.on_start:
         notify(audience.on_start, state, known(step))
@@ -269,7 +281,7 @@ def end(step: Step, status: str, result: bool | str, error: Metadata | None = No
             del outer.open[step_id]
         except KeyError:  # its parent ended first, and closed it
             if frame is not None and frame.sequel is not None:
-                end(frame.sequel[0], status, result, error)
+                end(frame.sequel.root, status, result, error)
             return
         if frame is not None:
             frame.ended = True
@@ -350,7 +362,7 @@ def calling_frame() -> Frame | None:
         while step is not None and step.abandoned:
             step = step.outer
         return step
-    outer, step_id = step[:2]
+    outer, step_id = step[OUTER], step[ID]
     if frame := outer.inner.get(step_id):
         return frame
     with outer.run.trace.lock:

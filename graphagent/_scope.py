@@ -11,6 +11,8 @@ from ._keys import running_task
 from ._observers import NOBODY, Audience, subscriptions
 from ._plain import plain_error, plain_text
 from ._record import (
+    ID,
+    OUTER,
     Frame,
     Ids,
     Label,
@@ -59,7 +61,7 @@ def enter(
                 extra["attributes"] = {"dropped_after": len(after) - len(causes)}
             step = parent.start(label, causes, (via or "next") if causes else None, attempt)
             frame = announce(step, parent.audience | audience, state, extra, guarded=True)
-            parent.opened.append(step[1])
+            parent.opened.append(step[ID])
             if len(parent.opened) == 2 * SIBLINGS_REMEMBERED:
                 del parent.opened[:SIBLINGS_REMEMBERED]
     finally:
@@ -90,10 +92,10 @@ def leave(scope: Scope, result: bool | str, error: BaseException | None = None) 
         except ValueError:
             # A generator was finalized in another task; its consumer still has this as current.
             frame.abandoned = True
-    outer = step[0]
+    outer = step[OUTER]
     while outer.abandoned and outer.step is not None and not outer.open and not outer.ended:
         end(outer.step, "CANCELLED", False)  # it was only waiting for this one
-        outer = outer.step[0]
+        outer = outer.step[OUTER]
 
 
 def _runs_inside(frame: Frame) -> bool:
@@ -141,7 +143,8 @@ class StepBlock:
         self._scope = enter(
             self._trace, self._state, self._label, {}, NOBODY, self._after, self._via, self._attempt
         )
-        self.id = self._scope[0][1]
+        step, self._frame, _ = self._scope
+        self.id = step[ID]
         return self
 
     def __exit__(
@@ -150,10 +153,9 @@ class StepBlock:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        frame = self._scope[1]
-        if isinstance(error, GeneratorExit) and frame.open:
+        if isinstance(error, GeneratorExit) and self._frame.open:
             # The generator's consumer opened those children, and they must not be cut short.
-            frame.abandoned = True
+            self._frame.abandoned = True
         else:
             leave(self._scope, _plain_result(self.result), error)
 
