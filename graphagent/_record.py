@@ -28,7 +28,7 @@ Label = tuple[str, str, str]
 Step = tuple["Frame", int, Label, int, Ids, str | None, int]
 """The frame that a step runs in, and its id, label, start_ns, after, via and attempt."""
 
-# Places in those two. A NamedTuple would take ten times as long to make.
+# Places in those two. A NamedTuple would take six times as long to make.
 KIND: Final = 0
 NAME: Final = 1
 OUTER: Final = 0
