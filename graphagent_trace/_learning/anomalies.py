@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
@@ -9,13 +10,14 @@ from statistics import median
 from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from graphagent import State
 
 from .._assembly import as_run
-from .._run import Run, Step
+from .._run import Log, Run, Step
 from .blame import Reason, gather
-from .history import crosses_services, training_runs
+from .history import crosses_services, step_names, training_runs
 from .normal_network import NormalNetwork
 from .normal_tables import NormalTables
 from .observations import observe
@@ -91,14 +93,15 @@ class AnomalyModel:
         return cls(Learned(run_seconds, _METHODS[method].fit(history, seed)))
 
     def score(self, run: Run | State) -> Anomaly:
-        """Judge one run; a State means its latest."""
-        run = as_run(run)
-        observations = observe(run)
+        """Judge one run; a State means its latest, as it stands now."""
+        run = _as_of_now(run) if isinstance(run, State) else as_run(run)
+        by_service = crosses_services(run) or self._usually_crosses_services(run)
+        observations = observe(run, by_service=by_service)
         expectations = self._learned.steps.expect(run, observations)
         usual_seconds = self._learned.run_seconds.get(run.name, run.root.duration or 0)
         found = gather(run, observations, expectations, usual_seconds)
 
-        owner = attrgetter("service" if crosses_services(run) else "node")
+        owner = attrgetter("service" if by_service else "node")
         shares = {str(owner(step)): 0.0 for step in run.steps}
         if not found:
             return Anomaly(0.0, run.root, None, "nothing stands out", shares)
@@ -139,3 +142,16 @@ class AnomalyModel:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Runs no code from the file. Raises ValueError if it is damaged or of another kind."""
         return cls(read_model(path, FORMAT, Learned))
+
+    def _usually_crosses_services(self, run: Run) -> bool:
+        """In an outage a request may get no further than its first service."""
+        knows = self._learned.steps.knows
+        return not knows(run.name) and any(map(knows, step_names(run, by_service=True)))
+
+
+def _as_of_now(state: State) -> Run:
+    """Open steps last until their run was last heard of, so one that hangs needs word of now."""
+    run = as_run(state)
+    if run.root.end_ns is not None:
+        return run
+    return replace(run, logs=(*run.logs, Log(time.time_ns(), "still running", run.root.id)))

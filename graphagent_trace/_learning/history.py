@@ -45,12 +45,12 @@ def training_runs(source: Iterable[Run | State] | State) -> list[Run]:
     return [run for *_, run in sorted(kept)]
 
 
-def step_names(run: Run) -> list[str]:
-    """A name for each step, which has its service only where the run crosses services.
+def step_names(run: Run, *, by_service: bool = False) -> list[str]:
+    """A name for each step, which has its service if asked, or if the run crosses services.
 
     A journal names its service and a live State does not, and one model must serve both.
     """
-    if crosses_services(run):
+    if by_service or crosses_services(run):
         return [f"{step.service}: {step.node}" for step in run.steps]
     return [step.node for step in run.steps]
 

@@ -52,6 +52,10 @@ class NormalNetwork(msgspec.Struct, tag_field="method", tag="gnn", dict=True):
             words, answers, fit(examples, _shapes(words, answers, network.WIDTH), _loss, seed)
         )
 
+    def knows(self, name: str) -> bool:
+        _, vocabulary, _ = self._loaded
+        return vocabulary.number(f"name {name}") > 0
+
     def expect(self, run: Run, observations: Sequence[Observation]) -> list[Expectation | None]:
         weights, vocabulary, keys = self._loaded
         graph = _graph(run, observations, vocabulary)

@@ -56,6 +56,9 @@ class NormalTables(msgspec.Struct, tag_field="method", tag="statistics"):
                 by_name[observation.name].append(observation)
         return cls({name: Profile.of(seen) for name, seen in by_name.items()})
 
+    def knows(self, name: str) -> bool:
+        return name in self.profiles
+
     def expect(self, run: Run, observations: Sequence[Observation]) -> list[Expectation | None]:
         return [self._expect(observation) for observation in observations]
 

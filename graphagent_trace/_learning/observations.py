@@ -70,10 +70,10 @@ class Expectation(NamedTuple):
     then: Choice | None
 
 
-def observe(run: Run) -> list[Observation]:
+def observe(run: Run, *, by_service: bool = False) -> list[Observation]:
     """One for each step, in order."""
     tree = Tree(run)
-    plain = dict(zip(tree.steps, step_names(run), strict=True))
+    plain = dict(zip(tree.steps, step_names(run, by_service=by_service), strict=True))
     callees = {
         parent: children[0]
         for parent, children in tree.children.items()

@@ -1,5 +1,7 @@
+import asyncio
 import math
 import random
+import time
 
 import pytest
 from hypothesis import given
@@ -73,6 +75,32 @@ def test_the_name_of_a_lone_service_does_not_matter(model):
 def test_a_run_under_way_is_not_blamed_for_what_it_has_yet_to_do(model):
     run = pipeline(300)
     assert model.score(prefix(run, run.root.start_ns + 50 * MS)).score < 1
+
+
+async def test_a_live_step_that_hangs_is_slow(model, monkeypatch):
+    began = asyncio.Event()
+
+    async def hang(state):
+        began.set()
+        await asyncio.Event().wait()
+
+    state = State()
+    running = asyncio.create_task(Flow([Node("search", hang)]).run("search", state))
+    await began.wait()
+    an_hour_on = time.time_ns() + 3600 * 10**9
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: an_hour_on)
+        anomaly = model.score(state)
+    running.cancel()
+    await asyncio.wait([running])
+    assert (anomaly.step.node, anomaly.reason) == ("search", "slow")
+
+
+def test_a_request_that_never_left_its_first_service_is_judged_as_the_others_are(model):
+    run = request(300)
+    anomaly = model.score(replace(run, steps=(replace(run.root, end_ns=run.root.start_ns + MS),)))
+    assert anomaly.detail.startswith("began with nothing, usually with gateway: GET to users")
+    assert list(anomaly.shares) == ["gateway"]
 
 
 def test_lost_steps_do_not_make_their_parent_slow(model):
