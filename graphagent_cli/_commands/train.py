@@ -44,8 +44,11 @@ def command(
         raise click.UsageError("the outcome model is a GNN; leave out --method")
     if not output.parent.is_dir():  # said now, and not after minutes of training
         raise ValueError(f"{output}: the folder {output.parent} does not exist")
-    if output.resolve() in [Path(source).resolve() for source in selection.sources]:
-        raise ValueError(f"{output}: this is a source, and the model would overwrite it")
+    for source in selection.sources:
+        if output.resolve() == Path(source).resolve():
+            raise ValueError(f"{output}: this is a source, and the model would overwrite it")
+        if output.resolve().is_relative_to(Path(source).resolve()):
+            raise ValueError(f"{output}: is among the traces in {source}; write outside it")
     if outcome:
         OutcomeModel.train(selection.runs(), seed=seed).save(output)
     else:

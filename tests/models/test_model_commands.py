@@ -73,6 +73,16 @@ def test_bad_input_gets_one_line_and_no_output(cli, write, tmp_path, args, messa
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty", "few.json"]
 
 
+def test_a_model_never_replaces_a_file_of_a_source_folder(cli, write, tmp_path):
+    (tmp_path / "traces").mkdir()
+    write("traces/runs.json", normal_runs())
+    before = (tmp_path / "traces/runs.json").read_bytes()
+    done = cli("train", "traces", "-o", "traces/runs.json")
+    assert done.returncode == 1
+    assert "is among the traces in traces" in done.stderr
+    assert (tmp_path / "traces/runs.json").read_bytes() == before
+
+
 def test_without_torch_training_a_gnn_says_how_to_install_it(write, tmp_path):
     write("runs.json", normal_runs())
     program = "import sys; sys.modules['torch'] = None; import graphagent_cli._main as m; m.main()"
