@@ -147,6 +147,29 @@ def test_what_is_not_a_sound_dataset_is_refused(tmp_path):
         dataset(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("splits", {}, "dataset.json: .* splits lacks 'train'"),
+        ("columns", {}, "dataset.json: .* columns lacks 'runs'"),
+        ("scaling", {}, "dataset.json: .* scaling lacks 'steps'"),
+        ("vocabulary", [], "dataset.json: .*vocabulary"),
+        ("vocabulary", ["(unseen)"], "the vocabulary lacks names"),
+    ],
+)
+def test_a_manifest_with_a_part_missing_is_refused(tmp_path, field, value, message):
+    shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
+    manifest = tmp_path / "dataset.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {field: value}))
+    with pytest.raises(ValueError, match=message):
+        dataset(tmp_path)
+
+
+def test_a_moment_may_come_from_numpy(tmp_path):
+    summary = write_dataset(sample_runs(), tmp_path / "data", at_seconds=np.float64(0.001))
+    assert summary["at_seconds"] == 0.001
+
+
 def test_the_example_learns_which_path_fails(tmp_path):
     """Both paths have the same nodes, so it takes the edges to tell them apart."""
     chance = random.Random(0)

@@ -27,7 +27,7 @@ class Split(msgspec.Struct):
     runs: int
     steps: int
     edges: int
-    parts: int
+    parts: Annotated[int, msgspec.Meta(ge=1, le=10**6)]
     first_start_ns: int
     last_start_ns: int
 
@@ -51,7 +51,13 @@ class Manifest(Header):
     early_runs: int
     columns: dict[str, dict[str, Column]]
     scaling: dict[str, dict[str, Scale]]
-    vocabulary: list[str]
+    vocabulary: Annotated[list[str], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        needed = {"splits": SPLITS, "columns": TABLES, "scaling": ("steps", "edges")}
+        for field, keys in needed.items():
+            if missing := [key for key in keys if key not in getattr(self, field)]:
+                raise ValueError(f"{field} lacks {missing[0]!r}")
 
     @property
     def holds_prefixes(self) -> bool:

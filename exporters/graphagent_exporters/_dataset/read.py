@@ -74,6 +74,8 @@ class TraceDataset(Dataset):  # type: ignore[misc]
         self._x = self._scale("steps", self._read("steps", split, *self._stored["steps"]))
         self._edge_attr = self._scale("edges", self._read("edges", split, *self._stored["edges"]))
         self._node_ids = self._read("steps", split, "node_id")[:, 0]
+        if self._node_ids.max(initial=0) >= len(self.vocabulary):
+            raise ValueError(f"{self._directory}: the vocabulary lacks names that steps have")
         self._edge_index = self._read("edges", split, "source", "target").T
         self._ids = self._read("runs", split, "run_id", "trace_id")
         sizes = self._read("runs", split, "steps", "edges")

@@ -87,7 +87,7 @@ def write_dataset(
             FORMAT,
             VERSION,
             at_step,
-            at_seconds,
+            None if at_seconds is None else float(at_seconds),  # numpy's floats are no JSON
             splits={split: _summarise(split, plan.parts, sums[split]) for split in SPLITS},
             skipped=skipped,
             early_runs=plan.early_runs,
