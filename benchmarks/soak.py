@@ -83,7 +83,7 @@ async def load_server(
     transport = httpx.AsyncHTTPTransport(retries=8)  # while the server starts
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", transport=transport) as http:
         await http.get("/ask?question=warm")
-        before = (await http.get("/health")).json()
+        before = (await http.get("/health")).json() | {"threads": server.num_threads()}
         start, requests, megabytes = time.monotonic(), Counter[str](), []
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(outages(collector, start, seconds))
@@ -93,7 +93,7 @@ async def load_server(
                 await asyncio.sleep(seconds / 100)
                 megabytes.append(server.memory_info().rss / 2**20)
         await asyncio.sleep(2)
-        after = (await http.get("/health")).json()
+        after = (await http.get("/health")).json() | {"threads": server.num_threads()}
     tenths = [statistics.median(megabytes[first : first + 10]) for first in range(0, 100, 10)]
     print("requests:", dict(requests))
     print("resident MB, by tenth:", " ".join(f"{size:.0f}" for size in tenths))

@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import random
-import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated
@@ -109,4 +108,4 @@ async def server_sent_events(state: State) -> AsyncIterator[str]:
 @app.get("/health")
 async def health() -> dict[str, object]:
     counts = {name: destination.stats for name, destination in destinations.items()}
-    return {"tasks": len(asyncio.all_tasks()), "threads": threading.active_count(), **counts}
+    return {"tasks": len(asyncio.all_tasks()), **counts}
