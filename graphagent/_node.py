@@ -5,6 +5,7 @@ from __future__ import annotations
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
 from ._checks import check_async, check_count, check_name, check_seconds
@@ -15,6 +16,8 @@ from ._record import ID, NAME, Frame, Ids, Label, calling_frame, end, halt_insid
 from ._scope import enter, leave
 from ._state import State
 from ._tasks import Overdue, back_off, hides_cancellation, within
+
+_ENGINE = __file__.removesuffix("node.py")  # how the paths of our modules begin
 
 Outcome = tuple[bool | str, Ids, Any]
 """The result, the ids of the last attempts that ran, and the value returned or the error."""
@@ -126,7 +129,7 @@ class Node(Wirable):
                     raise CancelledError from error
                 if attempt > self.retries:
                     if arguments is None:
-                        self._give_up(error, attempt)
+                        self._give_up(error, attempt, state)
                     return False, after, error
             except BaseException:
                 end(step, "CANCELLED", False)
@@ -139,10 +142,11 @@ class Node(Wirable):
             attempt += 1
             via = "retry"
 
-    def _give_up(self, error: Exception, attempts: int) -> None:
+    def _give_up(self, error: Exception, attempts: int, state: State) -> None:
         if self.raise_errors:
             raise error
-        logger.warning("Node %r failed on attempt %d: %s", self.name, attempts, summary(error))
+        message = "Node %r failed on attempt %d, in trace %r: %s"
+        logger.warning(message, self.name, attempts, state.trace_id, summary(error))
 
 
 def make_part(
@@ -169,8 +173,10 @@ def own_frame() -> Frame:
 
 
 def summary(error: BaseException) -> str:
-    """One log line about an error, whatever its message holds."""
-    return f"{type(error).__name__}({plain_text(error, 500)!r})"
+    """One log line about an error and where it was raised, whatever its message holds."""
+    places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    theirs = [f" at {file}:{line}" for file, line in places if not file.startswith(_ENGINE)]
+    return f"{type(error).__name__}({plain_text(error, 500)!r}){''.join(theirs[-1:])}"
 
 
 async def run_flow(

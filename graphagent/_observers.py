@@ -25,6 +25,8 @@ class Audience:
         self.on_start = self._hooks("on_start")
         self.on_entry = self._hooks("on_entry")
         for observer in self.observers.values():
+            if isinstance(observer, type):
+                raise TypeError(f"an observer must be an instance, as in {observer.__name__}()")
             if not any(owner is observer for owner, _ in self.on_start + self.on_entry):
                 raise TypeError(
                     "an observer must have on_start(state, metadata) or on_entry(state, entry); "

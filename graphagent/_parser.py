@@ -39,7 +39,7 @@ Parsed = tuple[Tree, dict[str, int]]
 
 def parse(expr: str) -> Parsed:
     if not isinstance(expr, str):
-        raise TypeError(f"expr must be str, not {type(expr).__name__}")
+        raise TypeError(f'expr must be str, as in "a >> b" with quotes, not {type(expr).__name__}')
     return _parse_short(expr) if len(expr) <= _LONGEST_CACHED else _parse_long(expr)
 
 

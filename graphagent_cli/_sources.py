@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -46,6 +47,9 @@ class Selection:
         """Streams the runs, in no promised order. Raises ValueError if there is none."""
         from graphagent_trace import load
 
+        for source in self.sources:
+            if not Path(source).exists():
+                raise ValueError(f"{source}: No such file or directory{_advice(source)}")
         seen = accepted = 0
         for run in progress(load(*self.sources), "Reading runs"):
             seen += 1
@@ -58,6 +62,22 @@ class Selection:
 
     def latest(self) -> Run:
         return max(self.runs(), key=lambda run: run.root.start_ns)
+
+    def refuse_to_spoil(self, output: Path) -> None:
+        """Raises ValueError if writing ``output`` would change what the sources hold."""
+        is_trace = output.suffix.lower() in (".json", ".jsonl", ".ndjson", ".csv", ".gz")
+        for source in map(Path, self.sources):
+            if output.is_file() and output.samefile(source):
+                raise ValueError(f"{output}: is being read as a source; write to another file")
+            # Even a new file there would be read from then on.
+            if is_trace and source.resolve() in output.resolve().parents:
+                raise ValueError(f"{output}: would be read as part of {source}; write outside it")
+
+
+def _advice(missing: str) -> str:
+    if missing == DEFAULT_SOURCE:
+        return "; record runs with `graphagent run SCRIPT`, or name a SOURCE"
+    return "" if "/" in missing or "." in missing else "; to choose a trace, use --trace-id"
 
 
 def has_tag(run: Run, key: str, value: str) -> bool:

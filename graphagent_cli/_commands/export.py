@@ -84,16 +84,6 @@ def command(selection: Selection, format_name: str, latest: bool, output: Path) 
     otlp     OTLP JSON, a line for each run
     jaeger   JSON for the upload tab of Jaeger's UI
     """
-    _refuse_to_spoil_source(output, selection.sources)
+    selection.refuse_to_spoil(output)
     runs = iter([selection.latest()]) if latest else selection.runs()
     write_whole(output, FORMATS[format_name](runs))
-
-
-def _refuse_to_spoil_source(output: Path, sources: tuple[str, ...]) -> None:
-    is_trace = output.suffix.lower() in (".json", ".jsonl", ".ndjson", ".csv", ".gz")
-    for source in map(Path, sources):
-        if output.is_file() and output.samefile(source):
-            raise ValueError(f"{output}: is being read as a source; write to another file")
-        # Even a new file there would be read from then on, and each run counted twice.
-        if is_trace and source.resolve() in output.resolve().parents:
-            raise ValueError(f"{output}: would be read as part of {source}; write outside it")

@@ -1,5 +1,7 @@
 """``graphagent run``"""
 
+from pathlib import Path
+
 import click
 
 from .._sources import DEFAULT_SOURCE
@@ -17,7 +19,7 @@ from .._terminal import printable
 )
 @click.option("--otlp", metavar="URL", help="Also send spans to this OpenTelemetry collector.")
 @click.option("--track-keys", is_flag=True, help="Record the keys that steps use, for `races`.")
-@click.argument("script", type=click.Path(exists=True, allow_dash=True))
+@click.argument("script", type=click.Path(allow_dash=True))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def command(
     journal: str, otlp: str | None, track_keys: bool, script: str, args: tuple[str, ...]
@@ -30,6 +32,9 @@ def command(
     from .._launch.handover import launch
     from .._launch.tracing import Settings
 
+    if script != "-" and not Path(script).exists():
+        advice = "SCRIPT is a Python file; in a server, subscribe a Journal instead"
+        raise click.UsageError(printable(f"{script!r} does not exist. {advice}"))
     settings = Settings(journal, otlp, track_keys)
     try:
         settings.destinations()  # so that a bad option stops us before the program starts

@@ -44,11 +44,7 @@ def command(
         raise click.UsageError("the outcome model is a GNN; leave out --method")
     if not output.parent.is_dir():  # said now, and not after minutes of training
         raise ValueError(f"{output}: the folder {output.parent} does not exist")
-    for source in selection.sources:
-        if output.resolve() == Path(source).resolve():
-            raise ValueError(f"{output}: this is a source, and the model would overwrite it")
-        if output.resolve().is_relative_to(Path(source).resolve()):
-            raise ValueError(f"{output}: is among the traces in {source}; write outside it")
+    selection.refuse_to_spoil(output)
     if outcome:
         OutcomeModel.train(selection.runs(), seed=seed).save(output)
     else:

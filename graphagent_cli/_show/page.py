@@ -85,7 +85,8 @@ def _failure(findings: Findings, everything: bool) -> Iterator[str]:
         return
     yield style(f"The failure began in {_path(findings, step)} (step {step.id})", "red", bold=True)
     if not step.error:
-        yield "  It gave False." if outcome(step) == "False" else f"  Its status is {step.status}."
+        falsy = "  It gave False, or returned nothing."
+        yield falsy if outcome(step) == "False" else f"  Its status is {step.status}."
         return
     lines = step.error.get("stack", "").splitlines()
     if not any(step.error.get("type", "").rpartition(".")[2] in line for line in lines):

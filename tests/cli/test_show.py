@@ -176,3 +176,8 @@ def test_a_router_says_what_it_chose_and_why(show):
     router, state = Router("model", [node("big", False), node("small")]), State()
     asyncio.run(router.execute(state))
     assert "    chose big (untried), then small (fallback)\n" in show(runs_of(state)[0])
+
+
+def test_a_missing_source_comes_with_advice(cli):
+    assert "graphagent run SCRIPT" in cli("show").stderr
+    assert "use --trace-id" in cli("show", "request-1").stderr

@@ -218,7 +218,11 @@ async def test_a_raising_observer_is_logged_once_and_harms_nothing(caplog):
 
 @pytest.mark.parametrize(
     ("observer", "message"),
-    [(print, "has neither"), (SimpleNamespace(on_entry=asyncio.sleep), "must not be async")],
+    [
+        (print, "has neither"),
+        (Recorder, "must be an instance"),
+        (SimpleNamespace(on_entry=asyncio.sleep), "must not be async"),
+    ],
 )
 def test_a_bad_observer_is_refused(observer, message):
     with pytest.raises(TypeError, match=message):

@@ -82,6 +82,7 @@ async def test_the_last_failure_gives_false_and_one_log_line(caplog):
     assert "raise value" in error["stack"]
     (record,) = caplog.records
     assert (record.levelname, "\n" in record.getMessage()) == ("WARNING", False)
+    assert re.search(rf"{state.trace_id}.* at .*support\.py:\d+$", record.getMessage())
 
 
 async def test_raise_errors_raises_the_exception_itself():

@@ -57,7 +57,7 @@ def test_train_an_outcome_model(cli, write, tmp_path):
         (["train", "empty", "-o", "m"], "empty: "),
         (["train", "few.json", "-o", "m"], "too few runs to train on: found 3 whole, and need 20"),
         (["train", "few.json", "-o", "none/m"], "the folder none does not exist"),
-        (["train", "few.json", "-o", "few.json"], "would overwrite it"),
+        (["train", "few.json", "-o", "few.json"], "is being read as a source"),
         (["anomalies", "few.json", "--model", "m"], "m: No such file"),
         (["anomalies", "few.json", "--model", "few.json"], "few.json: not a graphagent model"),
         (["anomalies", "few.json", "--model", SAMPLE.with_name("outcome-v1.json")], "an outcome"),
@@ -79,7 +79,7 @@ def test_a_model_never_replaces_a_file_of_a_source_folder(cli, write, tmp_path):
     before = (tmp_path / "traces/runs.json").read_bytes()
     done = cli("train", "traces", "-o", "traces/runs.json")
     assert done.returncode == 1
-    assert "is among the traces in traces" in done.stderr
+    assert "would be read as part of traces" in done.stderr
     assert (tmp_path / "traces/runs.json").read_bytes() == before
 
 
