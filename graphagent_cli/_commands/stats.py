@@ -90,7 +90,8 @@ def _print_paths(found: Stats) -> None:
         repeats = [(name, len(list(same))) for name, same in groupby(path.nodes)]
         names = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in repeats)
         rows.append([f"{path.count:,}", percent(path.share), _with_example(names, path.trace_id)])
-    print_table(table(">runs", ">share", "path", title="Commonest paths"), rows)
+    title = "Commonest paths (parallel steps are listed by name)"
+    print_table(table(">runs", ">share", "path", title=title), rows)
 
 
 def _print_errors(found: Stats, limit: int) -> None:

@@ -13,6 +13,7 @@ from .._assembly import as_runs
 from .._run import Run
 from .effects import Effects
 from .measures import MOST_RUNS, Measure, Side
+from .parallelism import Overlap, seconds_lost
 from .significance import FALSE_ALARMS, Column, p_values, ranks
 
 FEWEST_RUNS = 5
@@ -31,7 +32,8 @@ class Change(Struct, frozen=True):
         kind: What ``before`` and ``after`` are. For ``"latency"``, seconds: a node's own time for
             each step. For ``"failures"``, the share of runs, or of a node's attempts, that failed.
             For ``"added"``, ``"removed"`` and ``"calls"``, how often in a run. For ``"routing"``,
-            how often the edge was taken for each call of its source.
+            how often the edge was taken for each call of its source. For ``"parallelism"``, how
+            many of a node's children ran at once, on average.
         statistic: ``"mean"``; or ``"median"``, for a shift in latency that outliers hide.
         latency_effect: The seconds that this adds to the mean run.
         failure_effect: What this adds to the share of runs that fail.
@@ -148,6 +150,11 @@ def _shifts(columns: dict[Measure, Column], before: int, after: int) -> Iterator
 
     for measure, (runs, values) in columns.items():
         kind = measure.kind
+        # The rest of an Overlap only serves to judge its parallelism.
+        if kind in Overlap._fields and not (
+            kind == "parallelism" and _overlap_moved_time(measure, columns, before)
+        ):
+            continue
         if kind in ("calls", "edge"):
             if runs[0] >= before or runs[-1] < before:
                 kind = "added" if runs[0] >= before else "removed"
@@ -170,6 +177,16 @@ def _shifts(columns: dict[Measure, Column], before: int, after: int) -> Iterator
             yield _Shift(measure, kind, "mean", *means, (runs, np.sign(values)))
 
 
+def _overlap_moved_time(measure: Measure, columns: dict[Measure, Column], before: int) -> bool:
+    """Whether a node's duration shifted because more, or fewer, of its children ran at once."""
+    is_old = columns[measure][0] < before
+    if is_old.all() or not is_old.any():
+        return False
+    fields = np.array([columns[measure._replace(kind=field)][1] for field in Overlap._fields])
+    narrow, wide = sorted(Overlap(*fields[:, side].mean(axis=1)) for side in (is_old, ~is_old))
+    return seconds_lost(wide, narrow) >= max(LEAST_SHIFT_SECONDS, LEAST_SHIFT_SHARE * wide.busy)
+
+
 def _is_sizeable(shift: _Shift) -> bool:
     least = 1e-9  # rounding
     if shift.kind == "latency":
@@ -180,10 +197,10 @@ def _is_sizeable(shift: _Shift) -> bool:
 def _change(shift: _Shift, chance: float | None, effects: Effects) -> Change:
     _, name, source = shift.measure
     latency, failure = effects.of(shift.measure, shift.before, shift.after)
-    worse = shift.after > shift.before and (
-        shift.kind == "failures"
-        or (shift.kind == "latency" and latency > LEAST_REGRESSION_SHARE * effects.mean_run)
-    )
+    if shift.kind in ("latency", "parallelism"):
+        worse = latency > LEAST_REGRESSION_SHARE * effects.mean_run
+    else:
+        worse = shift.kind == "failures" and shift.after > shift.before
     return Change(
         shift.kind,
         name.node if name else None,

@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .critical_path import critical_times
 from .measures import Measure, Name, Side, names_of
 from .replay import replay
+from .tree import Tree
 
 MOST_REPLAYED = 20
 
-_Group = tuple[Name, bool]
-"""A node's steps: all of them, or with True only those that failed."""
+_Part = Literal["all", "failed", "inside"]
+_Group = tuple[Name, _Part]
+"""A node's steps, those of them that failed, or the steps that ran inside them."""
+_PARTS: dict[str, _Part] = {"failures": "failed", "parallelism": "inside"}
 
 
 class _Replays:
@@ -23,13 +26,25 @@ class _Replays:
         self.own_ns: Counter[_Group] = Counter()
         self.critical_ns: Counter[_Group] = Counter()
         for index, timeline in enumerate(self.timelines):
-            own, critical = timeline.tree.own_times(), critical_times(timeline)
+            tree = timeline.tree
+            own, critical = tree.own_times(), critical_times(timeline)
+            critical_inside: Counter[int] = Counter()
+            for parent in sorted(tree.children, reverse=True):
+                for child in tree.children[parent]:
+                    critical_inside[parent] += critical.get(child.id, 0) + critical_inside[child.id]
             for step_id, name in names_of(timeline.run).items():
-                for only_failed in {False, timeline.tree.steps[step_id].failed}:
-                    group = name, only_failed
-                    self.steps[group].setdefault(index, []).append(step_id)
-                    self.own_ns[group] += own[step_id]
-                    self.critical_ns[group] += critical.get(step_id, 0)
+                step, times = tree.steps[step_id], (own[step_id], critical.get(step_id, 0))
+                self._add((name, "all"), index, step_id, *times)
+                if step.failed:
+                    self._add((name, "failed"), index, step_id, *times)
+                if step_id in tree.children:
+                    busy_ns = tree.ends[step_id] - step.start_ns - own[step_id]
+                    self._add((name, "inside"), index, step_id, busy_ns, critical_inside[step_id])
+
+    def _add(self, group: _Group, index: int, step_id: int, own_ns: int, critical_ns: int) -> None:
+        self.steps[group].setdefault(index, []).append(step_id)
+        self.own_ns[group] += own_ns
+        self.critical_ns[group] += critical_ns
 
     def seconds_a_run(self, total_ns: float) -> float:
         return total_ns / len(self.timelines) / 1e9
@@ -39,9 +54,18 @@ class _Replays:
         gained_ns = 0.0
         for index, step_ids in self.steps[group].items():
             timeline = self.timelines[index]
-            replayed = replay(timeline, dict.fromkeys(step_ids, pace), timeouts_too=True)
+            paced = _inside(timeline.tree, step_ids) if group[1] == "inside" else step_ids
+            replayed = replay(timeline, dict.fromkeys(paced, pace), timeouts_too=True)
             gained_ns += replayed - (timeline.ends[0] - timeline.starts[0])
         return self.seconds_a_run(gained_ns)
+
+
+def _inside(tree: Tree, step_ids: list[int]) -> set[int]:
+    outer, inner = set(step_ids), set[int]()
+    for step in tree.steps.values():  # parents before their children
+        if step.parent in outer or step.parent in inner:
+            inner.add(step.id)
+    return inner
 
 
 class _Excess(NamedTuple):
@@ -76,8 +100,9 @@ class Effects:
         excesses = {}
         for measure, before, after in changes:
             if measure.node is not None:
-                more, less = (second, first) if after > before else (first, second)
-                group = measure.node, measure.kind == "failures"
+                grew = after < before if measure.kind == "parallelism" else after > before
+                more, less = (second, first) if grew else (first, second)
+                group = measure.node, _PARTS.get(measure.kind, "all")
                 ratio = min(before, after) / max(before, after)
                 excesses[measure] = _Excess(more, less, group, ratio)
         ranked = sorted(excesses.items(), key=lambda item: -item[1].part_of(item[1].more.own_ns))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._run import Run
 from .failures import failure_origin, own_failures
+from .parallelism import Overlap, overlap_of
 from .timeline import Timeline
 from .tree import Tree
 
@@ -81,10 +82,15 @@ def _measures(run: Run) -> dict[Measure, float]:
     calls: Counter[Name] = Counter()
     edges: Counter[tuple[Name, Name]] = Counter()
     seconds: defaultdict[Name, list[float]] = defaultdict(list)
+    overlaps: defaultdict[Name, list[Overlap]] = defaultdict(list)
     for step_id, name in names.items():
         step = tree.steps[step_id]
         if step.end_ns is not None:
             seconds[name].append(own_times[step_id] / 1e9)
+            if step_id in tree.children and (
+                overlap := overlap_of(tree, step_id, own_times[step_id])
+            ):
+                overlaps[name].append(overlap)
         if step.via != "retry":
             calls[name] += 1
             edges.update((names[cause.id], name) for cause in tree.causes(step))
@@ -99,6 +105,9 @@ def _measures(run: Run) -> dict[Measure, float]:
         found[Measure("failures", name)] = failures[name] / count
     for name, times in seconds.items():
         found[Measure("latency", name)] = sum(times) / len(times)
+    for name, seen in overlaps.items():
+        for field, values in zip(Overlap._fields, zip(*seen, strict=True), strict=True):
+            found[Measure(field, name)] = sum(values) / len(values)
     for (source, name), count in edges.items():
         found[Measure("edge", name, source)] = count
     return found

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 from graphagent import Flow, Node, State
 from graphagent_cli._main import main
 from graphagent_exporters import Journal
-from simulated_runs import agent_runs
+from simulated_runs import agent_runs, simulate
+from support import ROOT
 from trace_files import HEADER
 
 HOSTILE = "[red]\x1b[2Jx"
@@ -48,6 +49,7 @@ def test_stats(command):
     text = command("stats", "--limit", "3")
     assert text.startswith("80 runs")
     assert "plan, recall, search, cache, read, read.item, answer" in text
+    assert "parallel steps are listed by name" in text
     assert "more; see --limit" in text
     assert command("stats", "--json")["errors"][0]["trace_id"] in text
 
@@ -79,6 +81,14 @@ def test_diff_takes_files_tags_and_ids(command):
     assert [change["node"] for change in by_tag["changes"]] == [None, "answer"]
     assert "untested" in command("diff", "trace-0", f"{40:016x}")
     assert "version=9: no such file" in command("diff", "version=1", "version=9", status=1)
+
+
+def test_diff_names_a_map_whose_concurrency_changed(command, tmp_path):
+    for limit in (1, 6):
+        runs = [simulate(("map", "read", limit, 6), lambda *_: 20)] * 10
+        write_journal(tmp_path / f"{limit}.jsonl", runs, limit)
+    rows = [line.split() for line in command("diff", "1.jsonl", "6.jsonl").splitlines()]
+    assert ["read", "parallelism", "1×", "6×", "-100", "ms"] in rows
 
 
 def test_a_source_that_is_empty_or_missing_is_named(command):
@@ -118,3 +128,9 @@ def test_races(command):
 @pytest.mark.parametrize("factor", ["-1", "nan", "inf"])
 def test_an_impossible_factor_is_bad_usage(command, factor):
     assert "must be finite and >= 0" in command("what-if", "--scale", f"answer={factor}", status=2)
+
+
+@pytest.mark.parametrize("page", ["analysis.md", "models.md"])
+def test_the_docs_say_how_to_get_a_journal_before_their_first_command(page):
+    opening, _ = (ROOT / "docs" / page).read_text("utf-8").split("```console", 1)
+    assert "`graphagent run app.py`" in opening

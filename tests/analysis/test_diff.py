@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from graphagent_trace import diff
 from graphagent_trace._analysis import measures
-from simulated_runs import agent_runs, simulate
+from simulated_runs import agent_runs, random_plan, simulate
 
 
 def named(found):
@@ -48,6 +48,56 @@ def test_a_parent_is_not_blamed_for_its_child():
     plan = "flow", "outer", "inner"
     found = diff(steady(plan, inner=10), steady(plan, inner=30))
     assert [change.node for change in found.changes] == [None, "inner"]
+
+
+def mapped(limit, items=6, milliseconds=20):
+    plan = "flow", "outer", (">>", "a", ("map", "m", limit, items))
+    return steady(plan, a=5, **{"m.item": milliseconds})
+
+
+@pytest.mark.parametrize(("before", "after", "seconds"), [(1, 6, -0.1), (6, 1, 0.1), (6, 3, 0.02)])
+def test_a_map_is_named_for_its_concurrency(before, after, seconds):
+    found = diff(mapped(before), mapped(after))
+    assert named(found) == [("latency", None, None), ("parallelism", None, "m")]
+    change = found.changes[1]
+    assert (change.before, change.after) == pytest.approx((before, after))
+    assert change.latency_effect == pytest.approx(seconds, rel=0.02)
+    assert change.regression == (seconds > 0)
+
+
+def test_a_map_and_its_items_can_both_be_to_blame():
+    found = diff(mapped(100, 100), mapped(50, 100, milliseconds=25))
+    assert named(found)[1:] == [("parallelism", None, "m"), ("latency", None, "m.item")]
+
+
+def test_code_that_stopped_gathering_is_named():
+    plans = ("code", "tools", ["a", "b"]), ("code", "tools", ["a"], ["b"])
+    found = diff(*(steady(plan, a=30, b=10) for plan in plans))
+    assert named(found)[1:] == [("parallelism", None, "tools")]
+    assert found.changes[1].latency_effect == pytest.approx(0.01, rel=0.02)
+
+
+def test_a_narrower_map_off_the_critical_path_is_no_regression():
+    plans = (("&", "a", ("map", "m", limit, 6)) for limit in (6, 1))
+    (change,) = diff(*(steady(plan, a=500, **{"m.item": 20}) for plan in plans)).changes
+    assert (change.node, change.latency_effect, change.regression) == ("m", 0, False)
+
+
+@pytest.mark.parametrize(("items", "milliseconds"), [(6, 60), (24, 20), (2, 20), (2, 90)])
+def test_a_map_is_not_blamed_for_its_items(items, milliseconds):
+    found = diff(mapped(4), mapped(4, items, milliseconds))
+    assert {change.node for change in found.changes} == {None, "m.item"}
+
+
+def test_no_shape_of_parent_is_blamed_for_a_slower_child():
+    for seed in range(150):
+        chance = random.Random(seed)
+        plan = "flow", "outer", random_plan(chance)
+        times = [chance.randint(1, 99) for _ in range(200)]
+        before = simulate(plan, lambda _, n, times=times: times[n])
+        times[chance.randrange(4)] *= 10
+        after = simulate(plan, lambda _, n, times=times: times[n])
+        assert "parallelism" not in {change.kind for change in diff(before, after).changes}, seed
 
 
 def test_a_slow_tail_shows_though_the_median_stays():

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from graphagent import Flow, Node, State
 from graphagent_trace import AnomalyModel, load, prefix, runs_of
 from model_runs import MS, normal_runs, pipeline, request
+from simulated_runs import simulate
 from support import node
 
 
@@ -219,3 +220,14 @@ def test_finds_the_delayed_service_in_real_traces(public_traces):
     model = AnomalyModel.train(load(folder / "construct_data"))
     delayed = load(folder / "rca_data/2023-01-30/trace/12_16_trace.csv.gz")
     assert model.suspects(map(model.score, delayed))[0].name == "ts-basic-service"
+
+
+def test_a_map_that_only_ran_fewer_items_at_once_is_no_anomaly():
+    """The docs state this limit."""
+
+    def mapped(limit, milliseconds):
+        return simulate(("map", "m", limit, 6), lambda *_: milliseconds)
+
+    model = AnomalyModel.train([mapped(6, 19 + n % 3) for n in range(30)])
+    usual, narrow, slow = (model.score(mapped(*how)).score for how in [(6, 20), (1, 20), (6, 120)])
+    assert narrow == usual < slow
