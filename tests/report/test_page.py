@@ -106,6 +106,11 @@ def test_the_overview_gives_shares_failures_and_totals(report):
     assert len(set(fills)) == 4
 
 
+def test_the_paths_say_how_parallel_steps_are_listed(report):
+    page = report([diamond(), chain(3)])
+    assert page.get_by_text("Parallel steps are listed by name.").is_visible()
+
+
 def test_a_run_shows_its_critical_path_error_logs_and_attributes(report):
     page = report(diamond(error=ERROR))
     assert "The failure began in write — KeyError: no such key" in page.inner_text("#run-notes")
