@@ -31,4 +31,6 @@ for batch in [*DataLoader(train, batch_size=32, shuffle=True)] * 20:
 
 unseen = next(iter(DataLoader(test, batch_size=len(test))))
 right = ((predict(unseen) > 0) == unseen.y).float().mean()
-print(f"{right:.0%} right on {len(test)} later runs, of which {unseen.y.mean():.0%} failed")
+failed = unseen.y.mean()
+print(f"{right:.0%} right on {len(test)} later runs, of which {failed:.0%} failed")
+print(f"{1 - failed:.0%} right by always guessing success")

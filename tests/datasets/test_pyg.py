@@ -1,6 +1,5 @@
 import json
 import random
-import re
 import shutil
 
 import numpy as np
@@ -181,4 +180,8 @@ def test_the_example_learns_which_path_fails(tmp_path):
         runs.append(replace(run, steps=(*run.steps[:3], third, run.steps[4])))
     write_dataset(runs, tmp_path / "data", at_step=3)
     done = run_python(ROOT / "examples/train_gnn.py", cwd=tmp_path, timeout=600)
-    assert re.match(r"100% right on 30 later runs, of which [3-6]\d% failed", done.stdout), done
+    failed = sum(run.failed for run in runs[-30:]) / 30
+    assert done.stdout.splitlines() == [
+        f"100% right on 30 later runs, of which {failed:.0%} failed",
+        f"{1 - failed:.0%} right by always guessing success",
+    ], done
