@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import gc
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -78,7 +79,7 @@ async def against_everyone(chart: Path) -> None:
                 options = {"tracing": tracing, "provider": provider}
                 await peers.check(peer, shape, size, **options)
                 work[f"{peer} {tracing or ''}".strip()] = peers.build(peer, shape, size, **options)
-            measured = await peers.measure(work, flush=flush)
+            measured = await peers.measure(work, rounds=21, flush=flush)
             results[f"{shape} {size}"] = {label: median for label, (_, median) in measured.items()}
     print(f"{'CPU µs per node':26}" + "".join(f"{case:>12}" for case in results))
     chain = results["chain 100"]
@@ -146,7 +147,9 @@ def start_up() -> None:
     def import_seconds(module: str, already: str = "time") -> float:
         timed = f"import time, {already}; t = time.process_time(); import {module}"
         code = f"{timed}; print(time.process_time() - t)"
-        return float(subprocess.check_output([sys.executable, "-c", code]))
+        # From cached bytecode, as an installed package and the standard library both are.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
     cases = ("asyncio",), ("graphagent", "asyncio"), ("graphagent",)
     rounds = [[import_seconds(*case) for case in cases] for _ in range(21)]
