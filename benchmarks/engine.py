@@ -39,7 +39,7 @@ def report(what: str, value: float, most: float | None = None, least: float | No
         verdict = f"at most {most:g}: {'met' if value <= most else 'MISSED'}"
     if least is not None:
         verdict = f"at least {least:g}: {'met' if value >= least else 'MISSED'}"
-    print(f"  {what:58}{value:9.2f}  {verdict}", flush=True)
+    print(f"  {what:58}{value:9.3f}  {verdict}", flush=True)
 
 
 def yielding(name: str) -> workloads.Run:
@@ -169,10 +169,11 @@ async def main() -> None:
     parser.add_argument("--runs", type=int, default=1_000_000, help="for the memory checks")
     options = parser.parse_args()
     await against_pocketflow()
+    await against_everyone(options.chart)
+    # These churn through the heap, so they come after the comparisons.
     await scaling()
     await memory(options.runs)
     start_up()
-    await against_everyone(options.chart)
 
 
 if __name__ == "__main__":
