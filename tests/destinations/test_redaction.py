@@ -62,7 +62,7 @@ async def test_a_planted_secret_is_in_no_export(export):
 async def test_a_broken_redact_withholds_the_text(export, broken, caplog):
     left = await export(broken)
     assert SECRET.encode() not in left and b"[redaction failed]" in left
-    [ours] = [line.getMessage() for line in caplog.records if "redact" in line.getMessage()]
+    [ours] = [line.getMessage() for line in caplog.records if "redact failed" in line.getMessage()]
     assert SECRET not in ours
 
 
