@@ -17,8 +17,8 @@ from pathlib import Path
 from agent_traffic import folder_bytes, json_seconds_a_line, multiply, write_journal
 from graphagent import State, subscribe
 from graphagent_exporters import Journal
-from graphagent_trace._sources.filters import Query
-from graphagent_trace._sources.index import Catalog
+from graphagent_trace._query.filters import Query
+from graphagent_trace._store.index import Catalog
 from start_up import process_seconds
 
 SCAN_TO_JSON = 1.7

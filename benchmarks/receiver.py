@@ -28,7 +28,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from starlette.applications import Starlette
 
 from graphagent_cli._main import main as graphagent
-from graphagent_exporters._receiver.routes import receiver_routes
+from graphagent_cli._server.receiver.routes import receiver_routes
 from graphagent_trace import load
 
 SPANS_A_RUN = 10

@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 import click
 
-from graphagent_trace._shared import replace_file
+from graphagent_trace._files import replace_file
 
 
 def write_whole(

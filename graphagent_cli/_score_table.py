@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from graphagent_trace._shared import Score, ScoreValue, new_score, typed_score
+from graphagent_trace._journal.scores import Score, ScoreValue, new_score, typed_score
 
 from ._words import counted
 

@@ -18,15 +18,12 @@ from ._terminal import printable, progress, progress_bar
 
 if TYPE_CHECKING:
     from graphagent_trace import Run, Stats
-    from graphagent_trace._shared import (
-        Catalog,
-        Condition,
-        Prices,
-        Query,
-        RunGroup,
-        RunSummary,
-        Sieve,
-    )
+    from graphagent_trace._analysis.summary import RunSummary
+    from graphagent_trace._analysis.usage.prices import Prices
+    from graphagent_trace._query.fields import Condition
+    from graphagent_trace._query.filters import Query, Sieve
+    from graphagent_trace._query.groups import RunGroup
+    from graphagent_trace._store.index import Catalog
 
 Command = Callable[..., None]
 T = TypeVar("T")
@@ -71,7 +68,8 @@ class Selection:
 
     def summaries(self, sort: str | None = None, most: int | None = None) -> list[RunSummary]:
         """The largest in ``sort`` first, and then the latest."""
-        from graphagent_trace._shared import ATTRIBUTE, largest_first, valued_summary, values_of
+        from graphagent_trace._query.fields import ATTRIBUTE, values_of
+        from graphagent_trace._query.filters import largest_first, valued_summary
 
         runs = self._answer(
             lambda index: index.summaries(self.query, sort, limit=most),
@@ -83,7 +81,8 @@ class Selection:
         return runs
 
     def groups(self, field: str) -> list[RunGroup]:
-        from graphagent_trace._shared import run_groups, valued_summary
+        from graphagent_trace._query.filters import valued_summary
+        from graphagent_trace._query.groups import run_groups
 
         groups = self._answer(
             lambda index: index.groups(self.query, field),
@@ -95,7 +94,7 @@ class Selection:
         return groups
 
     def stats(self) -> Stats:
-        from graphagent_trace._shared import priced_stats
+        from graphagent_trace._analysis.stats import priced_stats
 
         if not self._narrows:  # one scan is quicker than building an index
             return priced_stats(self._scan(), self.prices)
@@ -109,7 +108,7 @@ class Selection:
         """The index beside the journal, up to date; None where the sources are to be scanned."""
         import sqlite3
 
-        from graphagent_trace._shared import Catalog, journal_folder
+        from graphagent_trace._store.index import Catalog, journal_folder
 
         with ExitStack() as stack:
             index = None
@@ -135,7 +134,7 @@ class Selection:
 
     @functools.cached_property
     def _sieve(self) -> Sieve:
-        from graphagent_trace._shared import Sieve
+        from graphagent_trace._query.filters import Sieve
 
         return Sieve(self.query, self.prices)
 
@@ -146,7 +145,8 @@ class Selection:
 
     def _require_field(self, field: str) -> None:
         """Raises ValueError, with the nearest ones, for a tag, score or attribute that none has."""
-        from graphagent_trace._shared import PREFIXES, Condition, Query
+        from graphagent_trace._query.fields import PREFIXES, Condition
+        from graphagent_trace._query.filters import Query
 
         if field.startswith(PREFIXES):
             next(replace(self, query=Query((Condition(field, "!=", "\0"),))).runs())
@@ -160,7 +160,7 @@ class Selection:
         """From the index if there is one, and it holds all that the query and the field need."""
         import sqlite3
 
-        from graphagent_trace._shared import ATTRIBUTE
+        from graphagent_trace._query.fields import ATTRIBUTE
 
         if self.query.needs_steps or (field or "").startswith(ATTRIBUTE):
             return from_runs(self.runs())
@@ -171,7 +171,7 @@ class Selection:
 
     def _from_index(self, index: Catalog, answers: Iterable[T]) -> Iterator[T]:
         """Passes them on, with the warnings and the error that a scan would give."""
-        from graphagent_trace._shared import warn_skipped
+        from graphagent_trace._readers.files import warn_skipped
 
         for text in index.warnings():
             warn_skipped(text)
@@ -185,7 +185,8 @@ class Selection:
             raise self._no_runs(index.count(), index.hints(self.query))
 
     def _scan(self) -> Iterator[Run]:
-        from graphagent_trace._shared import Sieve, runs_to_search
+        from graphagent_trace._query.filters import Sieve
+        from graphagent_trace._store.load import runs_to_search
 
         for source in self.sources:
             if not Path(source).exists():
@@ -225,13 +226,13 @@ def _parsed_by(parse: Callable[[str], object]) -> Callable[..., object]:
 
 
 def _parse_condition(text: str) -> Condition:
-    from graphagent_trace._shared import Condition
+    from graphagent_trace._query.fields import Condition
 
     return Condition.parse(text)
 
 
 def _parse_tag(text: str) -> Condition:
-    from graphagent_trace._shared import TAG, Condition
+    from graphagent_trace._query.fields import TAG, Condition
 
     key, equals, value = text.partition("=")
     if not (key and equals):
@@ -240,7 +241,7 @@ def _parse_tag(text: str) -> Condition:
 
 
 def _parse_field(text: str) -> str:
-    from graphagent_trace._shared import checked_field
+    from graphagent_trace._query.fields import checked_field
 
     return checked_field(text)
 
@@ -308,7 +309,8 @@ def filters(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_selection(sources: tuple[str, ...] = (), **options: Any) -> None:
-        from graphagent_trace._shared import Prices, Query
+        from graphagent_trace._analysis.usage.prices import Prices
+        from graphagent_trace._query.filters import Query
 
         take = options.pop
         failed = [_parse_condition("failed=true")] if take("failed") else []

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from graphagent_trace._shared import format_duration
-from graphagent_trace._shared import printable as printable
+from graphagent_trace._model.wording import format_duration
+from graphagent_trace._model.wording import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -1,5 +1,5 @@
 """Runs and their views: graphs, diagrams, spans, answers and training data."""
 
-from ._lazy import lazy_names
+import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_names(globals())
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

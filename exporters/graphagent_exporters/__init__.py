@@ -1,5 +1,5 @@
 """Where runs go: a journal, OpenTelemetry, live readers, datasets and a report."""
 
-from graphagent_trace._shared import lazy_names
+import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_names(globals())
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

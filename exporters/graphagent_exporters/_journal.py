@@ -6,17 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from graphagent_trace._shared import (
-    MAX_LINE_BYTES,
-    ValueWriter,
-    append_scores,
-    fitting_line,
-    new_score,
-)
+from graphagent_trace._journal.lines import MAX_LINE_BYTES, fitting_line
+from graphagent_trace._journal.scores import append_scores, new_score
+from graphagent_trace._journal.values import ValueWriter
 
-from ._destination import Destination
-from ._journal_files import JournalFiles
-from ._records import (
+from ._delivery.destination import Destination
+from ._delivery.records import (
     LineWithContent,
     Metadata,
     OpenSteps,
@@ -31,8 +26,9 @@ from ._records import (
     split_off_content,
     with_content,
 )
-from ._redaction import Redact
-from ._sampling import Sample
+from ._delivery.redaction import Redact
+from ._delivery.sampling import Sample
+from ._journal_files import JournalFiles
 
 LEAST_MAX_BYTES = 4096
 

@@ -7,13 +7,9 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from graphagent_trace._shared import (
-    CONTENT_VERSION,
-    PLAIN_VERSION,
-    PRIVATE,
-    header_line,
-    is_score_file,
-)
+from graphagent_trace._files import PRIVATE
+from graphagent_trace._journal.lines import CONTENT_VERSION, PLAIN_VERSION, header_line
+from graphagent_trace._journal.scores import is_score_file
 
 FILE_BYTES = 64 * 2**20
 WRITE_BYTES = 2**20

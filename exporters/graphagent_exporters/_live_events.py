@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from graphagent import State
 
-from ._records import split_off_content
+from ._delivery.records import split_off_content
 
 EventType = Literal["start", "end", "log"]
 

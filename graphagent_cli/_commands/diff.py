@@ -18,7 +18,7 @@ from .._words import counted, dollars
 
 if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
-    from graphagent_trace._shared import Side
+    from graphagent_trace._analysis.compare.measures import Side
 
 REGRESSION_STATUS = 3
 _SHORTEST_RUN_ID = 6  # or a mistyped folder might match the start of one
@@ -39,7 +39,8 @@ class Gate(NamedTuple):
 
     def doubt(self, side: Side) -> str | None:
         """Why a side's runs could not trip it, whatever had happened."""
-        from graphagent_trace._shared import FEWEST_RUNS, nearest
+        from graphagent_trace._analysis.compare.diff import FEWEST_RUNS
+        from graphagent_trace._query.fields import nearest
 
         if self.score is not None:
             if side.scored[self.score] >= FEWEST_RUNS:
@@ -105,7 +106,7 @@ def command(
 
     BEFORE and AFTER are each a file or folder, a tag such as version=2, a trace id or a run id.
     """
-    from graphagent_trace._shared import compare_sides
+    from graphagent_trace._analysis.compare.diff import compare_sides
 
     with _noting_skipped_input() as skipped:
         sides = _runs(selection, before), _runs(selection, after)
@@ -134,7 +135,7 @@ def command(
 @contextmanager
 def _noting_skipped_input() -> Iterator[list[str]]:
     """Shows each such warning once, even where warnings are turned off."""
-    from graphagent_trace._shared import SkippedInputWarning
+    from graphagent_trace._readers.files import SkippedInputWarning
 
     skipped: list[str] = []
     show = warnings.showwarning
@@ -151,7 +152,8 @@ def _noting_skipped_input() -> Iterator[list[str]]:
 
 
 def _runs(selection: Selection, side: str) -> Iterator[Run]:
-    from graphagent_trace._shared import TAG, Condition, Query, Sieve
+    from graphagent_trace._query.fields import TAG, Condition
+    from graphagent_trace._query.filters import Query, Sieve
 
     if Path(side).exists():
         yield from replace(selection, sources=(side,)).runs()

@@ -55,7 +55,7 @@ def _jaeger(runs: Iterator[Run]) -> Iterable[str]:
 def _examples(runs: Iterator[Run], format_name: str, score: str | None) -> Iterable[str]:
     import msgspec
 
-    from graphagent_trace._shared import ExampleMaker
+    from graphagent_trace._content.examples import ExampleMaker
 
     maker = ExampleMaker(format_name, score)
     for example in maker.examples(runs):

@@ -13,7 +13,7 @@ from .._terminal import duration, json_option, print_json, printable
 from .._words import STATUS_COLOURS, cells, fit, local_time, scores_in_words, usage_columns
 
 if TYPE_CHECKING:
-    from graphagent_trace._shared import RunSummary
+    from graphagent_trace._analysis.summary import RunSummary
 
 NAME_WIDTH = 40
 FOLLOWED_NAME_WIDTH = 20
@@ -58,7 +58,7 @@ def _follow(selection: Selection, as_json: bool) -> None:
     import msgspec
 
     from graphagent_trace import load
-    from graphagent_trace._shared import summary_of
+    from graphagent_trace._analysis.summary import summary_of
 
     chosen = filter(selection.accepts, load(*selection.sources, follow=True))
     runs = (summary_of(run, selection.prices) for run in chosen)
@@ -73,7 +73,7 @@ def _follow(selection: Selection, as_json: bool) -> None:
 def _as_json(run: RunSummary) -> dict[str, object]:
     from msgspec import structs
 
-    from graphagent_trace._shared import values_of
+    from graphagent_trace._query.fields import values_of
 
     fields = "run trace_id name status failed partial start_ns duration steps tags scores"
     spend = run.spend
@@ -87,7 +87,7 @@ def _as_json(run: RunSummary) -> dict[str, object]:
 
 
 def _print_all(runs: list[RunSummary]) -> None:
-    from graphagent_trace._shared import cost_notes
+    from graphagent_trace._analysis.usage.spend import cost_notes
 
     spends = [run.spend for run in runs]
     columns = usage_columns(spends)

@@ -21,7 +21,7 @@ from .._terminal import printable
 )
 def command(selection: Selection, output: Path) -> None:
     """Write one HTML file to explore the runs in, offline."""
-    from graphagent_exporters._shared import write_priced_report
+    from graphagent_exporters._page.file.write import write_priced_report
 
     # Or `report -o traces.json`, with the report's name forgotten, would replace the traces.
     if output.suffix.lower() not in (".html", ".htm"):

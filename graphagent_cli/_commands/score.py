@@ -13,7 +13,7 @@ from .._terminal import printable, progress
 from .._words import counted
 
 if TYPE_CHECKING:
-    from graphagent_trace._shared import Score
+    from graphagent_trace._journal.scores import Score
 
 MOST_NAMED = 3
 
@@ -40,7 +40,7 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
 
     TRACE_ID is the whole id, as in the trace column of `graphagent list`.
     """
-    from graphagent_trace._shared import append_scores
+    from graphagent_trace._journal.scores import append_scores
 
     from .._score_table import scores_in_table
 
@@ -62,7 +62,7 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
 
 
 def _typed(trace_id: str, pair: str) -> Score:
-    from graphagent_trace._shared import new_score, typed_score
+    from graphagent_trace._journal.scores import new_score, typed_score
 
     name, _, value = pair.partition("=")
     if not name.strip() or not value.strip():
@@ -73,7 +73,8 @@ def _typed(trace_id: str, pair: str) -> Score:
 def _without_a_run(scores: list[Score], journal: Path) -> list[str]:
     """The traces and runs that were scored, and that the folder does not hold."""
     from graphagent_trace import load
-    from graphagent_trace._shared import Query, Scores
+    from graphagent_trace._journal.scores import Scores
+    from graphagent_trace._query.filters import Query
 
     given = Scores(scores)
     unknown = {(s.trace_id, s.run): Query(trace_id=s.trace_id, run_id=s.run) for s in scores}

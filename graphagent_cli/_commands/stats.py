@@ -15,7 +15,9 @@ from .._words import counted, usage_columns
 
 if TYPE_CHECKING:
     from graphagent_trace import Stats
-    from graphagent_trace._shared import RunGroup, ScoreStats, Spend
+    from graphagent_trace._analysis.tallies import ScoreStats
+    from graphagent_trace._analysis.usage.spend import Spend
+    from graphagent_trace._query.groups import RunGroup
 
 _MOST_PATHS = 5
 _MOST_SCORE_COLUMNS = 4
@@ -49,7 +51,7 @@ def _print_stats(found: Stats, limit: int) -> None:
     if found.calls:
         from msgspec import convert
 
-        from graphagent_trace._shared import Spend
+        from graphagent_trace._analysis.usage.spend import Spend
 
         total = convert(found, Spend, from_attributes=True)
         callers = [("(all)", total), *((row.name, row) for row in found.callers)]
@@ -63,7 +65,8 @@ def _print_stats(found: Stats, limit: int) -> None:
 
 
 def _print_groups(groups: list[RunGroup], field: str, limit: int) -> None:
-    from graphagent_trace._shared import TIME_FIELDS, cost_notes
+    from graphagent_trace._analysis.usage.spend import cost_notes
+    from graphagent_trace._query.fields import TIME_FIELDS
 
     shown = groups[-limit:] if field in TIME_FIELDS else groups[:limit]
     columns = {

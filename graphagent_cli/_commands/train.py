@@ -12,7 +12,7 @@ from .._terminal import printable
 from .dataset import group_by_option
 
 if TYPE_CHECKING:
-    from graphagent_trace._shared import Evaluation
+    from graphagent_trace._learning.evaluation import Evaluation
 
 
 @click.command()
@@ -69,7 +69,7 @@ def _train_anomalies(
     selection: Selection, output: Path, method: Literal["statistics", "gnn"], seed: int
 ) -> None:
     from graphagent_trace import AnomalyModel
-    from graphagent_trace._shared import training_runs
+    from graphagent_trace._learning.history import training_runs
 
     runs = training_runs(selection.runs())
     AnomalyModel.train(runs, method=method, seed=seed).save(output)
@@ -90,7 +90,9 @@ def _train_outcome(
     seed: int,
 ) -> None:
     from graphagent_trace import OutcomeModel
-    from graphagent_trace._shared import evaluate, labelled_runs, warn_if_unused
+    from graphagent_trace._learning.evaluation import evaluate
+    from graphagent_trace._learning.groups import warn_if_unused
+    from graphagent_trace._learning.labels import labelled_runs
 
     runs, meaning = labelled_runs(selection.runs(), label)
     warn_if_unused(group_by, any(run.tags.get(group_by or "") is not None for run in runs))

@@ -43,7 +43,8 @@ def command(
     max_bytes: int | None,
 ) -> None:
     """Serve a live page of the runs, and take OTLP over HTTP into the first SOURCE."""
-    from graphagent_exporters._shared import host_name, listen, serve_page
+    from .._server.guard import host_name
+    from .._server.server import listen, serve_page
 
     first, *others = sources or (Path(DEFAULT_SOURCE),)
     # Only the first may be new, and then only if it is named like a folder.

@@ -4,7 +4,9 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
-from graphagent_trace._shared import UNWIRED_ACTION, counted, format_duration, uninstrumented
+from graphagent._adapting import UNWIRED_ACTION
+from graphagent_trace._adapters.model_clients import uninstrumented
+from graphagent_trace._model.wording import counted, format_duration
 
 MOST_PROBLEMS = 5
 WHAT_WE_TRACE = (

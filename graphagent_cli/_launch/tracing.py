@@ -13,7 +13,10 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from graphagent import State, subscribe
-from graphagent_trace._shared import Tracing, all_adapters, counted, printable, when_imported
+from graphagent_trace._adapters.instrument import all_adapters
+from graphagent_trace._adapters.support.imports import when_imported
+from graphagent_trace._adapters.support.tracing import Tracing
+from graphagent_trace._model.wording import counted, printable
 
 from .._defaults import DEFAULT_SOURCE
 from .settings import Settings

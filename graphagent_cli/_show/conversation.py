@@ -7,7 +7,7 @@ from typing import Any
 
 from click import style
 
-from graphagent_trace._shared import Conversation, readable
+from graphagent_trace._content.messages import Conversation, readable
 
 from .._terminal import printable
 from .._words import counted

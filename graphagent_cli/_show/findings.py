@@ -5,21 +5,15 @@ from collections.abc import Container, Iterator
 
 import msgspec
 
+from graphagent._adapting import MAP_ITEMS
 from graphagent_trace import Log, Run, Step, conversations, critical_path, failure_origin, slack
-from graphagent_trace._shared import (
-    MAP_ITEMS,
-    MISSING_ROOT,
-    UNNAMED_MODEL,
-    Prices,
-    RunIndex,
-    Spend,
-    Usage,
-    calls_of,
-    otel_ids_of,
-    priced_advice,
-    spend_of,
-    usage_of,
-)
+from graphagent_trace._analysis.advice import priced_advice
+from graphagent_trace._analysis.usage.prices import Prices
+from graphagent_trace._analysis.usage.spend import Spend, calls_of, spend_of
+from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL, Usage, usage_of
+from graphagent_trace._model.index import RunIndex
+from graphagent_trace._model.run import MISSING_ROOT
+from graphagent_trace._schema.ids import otel_ids_of
 
 from .._terminal import printable
 

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 from click import style
 
-from graphagent_trace._shared import (
-    GUESSED_ORDER,
-    UNWIRED_ACTION,
-    conversations_of,
-    cost_notes,
-    order_is_guessed,
-    otel_ids_of,
-)
+from graphagent._adapting import UNWIRED_ACTION
+from graphagent_trace._analysis.timing.timeline import order_is_guessed
+from graphagent_trace._analysis.usage.spend import cost_notes
+from graphagent_trace._content.messages import conversations_of
+from graphagent_trace._readers.foreign import GUESSED_ORDER
+from graphagent_trace._schema.ids import otel_ids_of
 
 from .._terminal import duration, printable
 from .._words import (

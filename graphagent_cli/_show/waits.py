@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from graphagent_trace import Step, Wait
-from graphagent_trace._shared import EVENT_LOOP, RunIndex
+from graphagent_trace._analysis.timing.guesses import EVENT_LOOP
+from graphagent_trace._model.index import RunIndex
 
 from .._terminal import duration
 

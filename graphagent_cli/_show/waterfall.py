@@ -5,8 +5,9 @@ from itertools import groupby
 
 from click import style
 
+from graphagent._adapting import ROUTER_CHOICES
 from graphagent_trace import Step
-from graphagent_trace._shared import AMOUNT_NAMES, ROUTER_CHOICES
+from graphagent_trace._schema.genai import AMOUNT_NAMES
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, cells, counted, fit, outcome, usage_in_words

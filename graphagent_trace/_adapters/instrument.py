@@ -7,18 +7,18 @@ from importlib import import_module
 
 from graphagent import State
 
-from .children import hand_on
-from .setup import Setup
-from .tracing import Install, Tracing
+from .support.children import hand_on
+from .support.setup import Setup
+from .support.tracing import Install, Tracing
 
 # The module whose import starts an adapter, and that adapter's module here.
 ADAPTERS = {
     "opentelemetry.trace": "spans",
-    "langchain_core": "langgraph",
-    "pocketflow": "pocketflow",
-    "agents": "agents_sdk",
-    "pydantic_ai": "pydantic_ai",
-    "workflows": "llamaindex",
+    "langchain_core": "frameworks.langgraph",
+    "pocketflow": "frameworks.pocketflow",
+    "agents": "frameworks.agents_sdk",
+    "pydantic_ai": "frameworks.pydantic_ai",
+    "workflows": "frameworks.llamaindex",
 }
 
 
@@ -42,7 +42,7 @@ def instrument(
     """
     observers, options = list(observers), {"content": content, "runtime": runtime}
     for_children: dict[str, Install] = {
-        "multiprocessing": _adapter("children"),
+        "multiprocessing": _adapter("support.children"),
         "child processes": partial(hand_on, instrument, state, observers, options),
     }
     return Tracing(all_adapters(runtime=runtime) | for_children, state, observers, content=content)

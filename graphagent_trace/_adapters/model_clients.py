@@ -9,7 +9,7 @@ from typing import Any
 
 from graphagent._adapting import CONTENT_CUT, plain_content
 
-from .setup import Setup
+from .support.setup import Setup
 
 CLIENTS = ("openai", "anthropic")
 _OFFICIAL = "opentelemetry.instrumentation.genai."

@@ -10,7 +10,7 @@ from graphagent import State
 from .._model.assembly import as_run
 from .._model.index import RunIndex
 from .._model.run import Run, Step
-from .timeline import is_map
+from .timing.timeline import is_map
 
 MOST_MESSAGE_CHARACTERS = 1000
 # Words with a digit in them, but not an HTTP status, which is itself a cause.

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from .critical_path import critical_times
 from .failures import Cause
 from .paths import path_of
-from .spend import CALL_NAMES, CallKey, Calls
-from .timeline import Timeline
+from .timing.critical_path import critical_times
+from .timing.timeline import Timeline
+from .usage.spend import CALL_NAMES, CallKey, Calls
 
 NodeKey = tuple[str, str, str | None]
 """A step's name, kind and service."""

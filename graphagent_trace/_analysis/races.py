@@ -14,9 +14,9 @@ from graphagent import State
 from .._model.assembly import as_run
 from .._model.index import RunIndex
 from .._model.run import Run, Step
-from .happened_before import results_awaited, unordered_masks
-from .ordering import Unordered, lay_out
-from .timeline import is_watched
+from .timing.happened_before import results_awaited, unordered_masks
+from .timing.ordering import Unordered, lay_out
+from .timing.timeline import is_watched
 
 MOST_NODES_NAMED = 20
 MOST_STEPS_WITH_WAITS = 20_000  # following waits takes a bit for each pair of steps

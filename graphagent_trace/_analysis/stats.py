@@ -28,8 +28,6 @@ from .figures import (
     Shape,
     figures_of,
 )
-from .prices import Prices
-from .spend import CallKey, Calls, Spend, SpendDetails, calls_of, cost_notes, spend_of
 from .tallies import (
     EXACT_VALUES,
     MOST_GROUPS,
@@ -39,8 +37,10 @@ from .tallies import (
     ScoreStats,
     ScoreTally,
 )
-from .timeline import Timeline, guessed_order_note
-from .usage import UNNAMED_MODEL
+from .timing.timeline import Timeline, guessed_order_note
+from .usage.prices import Prices
+from .usage.spend import CallKey, Calls, Spend, SpendDetails, calls_of, cost_notes, spend_of
+from .usage.steps import UNNAMED_MODEL
 
 OTHER_NODES = "(other nodes)"
 _OTHERS = OTHER_NODES, "step", None

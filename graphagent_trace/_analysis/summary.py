@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from .._model.run import Run
 from .failures import Cause, causes_of
-from .prices import Prices
-from .spend import Calls, Spend, calls_of, spend_of
+from .usage.prices import Prices
+from .usage.spend import Calls, Spend, calls_of, spend_of
 
 
 class RunSummary(Struct, gc=False, array_like=True):

@@ -20,7 +20,7 @@ from graphagent._adapting import (
     UNPLACED_CALLS,
 )
 
-from .._schema.journal import CONTENT_FIELDS, StepRecord, record_of, step_from_record
+from .._schema.records import CONTENT_FIELDS, StepRecord, record_of, step_from_record
 from .._schema.step import Step as Step
 from .._schema.step import Wait as Wait
 from .barriers import with_barrier_waits

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from graphagent import State
 
-from .._analysis.critical_path import critical_path
-from .._analysis.usage import Usage, usage_of
+from .._analysis.timing.critical_path import critical_path
+from .._analysis.usage.steps import Usage, usage_of
 from .._model.assembly import as_run
 from .._model.index import Edge, RunIndex
 from .._model.run import Run, Step

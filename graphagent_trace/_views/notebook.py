@@ -10,9 +10,9 @@ from heapq import nlargest
 from html import escape
 from unicodedata import east_asian_width
 
-from .._analysis.critical_path import Segment, critical_path
 from .._analysis.failures import failure_origin
-from .._analysis.timeline import order_is_guessed
+from .._analysis.timing.critical_path import Segment, critical_path
+from .._analysis.timing.timeline import order_is_guessed
 from .._model.index import RunIndex
 from .._model.run import Run, Step
 from .._model.wording import counted, format_duration

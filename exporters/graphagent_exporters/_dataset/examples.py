@@ -7,7 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from graphagent_trace import Run, Step, prefix
-from graphagent_trace._shared import USAGE, Usage, model_of, usage_of, with_few_barrier_waits
+from graphagent_trace._analysis.usage.steps import Usage, usage_of
+from graphagent_trace._model.barriers import with_few_barrier_waits
+from graphagent_trace._schema.genai import model_of
+from graphagent_trace._views.edge_list import USAGE
 
 
 class Example(msgspec.Struct):

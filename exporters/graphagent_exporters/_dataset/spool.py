@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphagent_trace import Run, load
-from graphagent_trace._shared import group_value
+from graphagent_trace._learning.groups import group_value
 
 from .examples import Example, Moment
 

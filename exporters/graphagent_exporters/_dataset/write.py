@@ -13,7 +13,7 @@ import numpy as np
 
 from graphagent import State
 from graphagent_trace import Run, load, runs_of
-from graphagent_trace._shared import warn_if_unused
+from graphagent_trace._learning.groups import warn_if_unused
 
 from .card import card
 from .checksums import write_checksums

@@ -4,18 +4,10 @@ from itertools import islice
 from typing import Any
 
 from graphagent_trace import Run
-from graphagent_trace._shared import (
-    Call,
-    Turn,
-    conversations_of,
-    model_calls,
-    origins_by_step,
-    parsed,
-    parts_of,
-    readable,
-    tool_uses,
-    ungrounded,
-)
+from graphagent_trace._content.calls import Call, model_calls, tool_uses
+from graphagent_trace._content.messages import Turn, conversations_of, readable
+from graphagent_trace._content.origins import origins_by_step, ungrounded
+from graphagent_trace._schema.chat import parsed, parts_of
 
 from .text import Allowance, clipped, without_blanks
 

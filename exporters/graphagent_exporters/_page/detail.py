@@ -7,7 +7,10 @@ from itertools import islice
 from typing import Any
 
 from graphagent_trace import Run, Segment, Step, Wait, critical_path, failure_origin, slack
-from graphagent_trace._shared import Prices, order_is_guessed, priced_advice, usage_of
+from graphagent_trace._analysis.advice import priced_advice
+from graphagent_trace._analysis.timing.timeline import order_is_guessed
+from graphagent_trace._analysis.usage.prices import Prices
+from graphagent_trace._analysis.usage.steps import usage_of
 
 from .conversation import Talk, content_of
 from .overview import MAX_NOTE

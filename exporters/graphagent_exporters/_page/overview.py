@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from graphagent_trace._shared import RunIndex, cause_key
+from graphagent_trace._analysis.failures import cause_key
+from graphagent_trace._model.index import RunIndex
 
 from .text import clipped, plain
 

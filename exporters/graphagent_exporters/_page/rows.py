@@ -3,7 +3,8 @@
 from itertools import islice
 from typing import Any
 
-from graphagent_trace._shared import Cause, RunSummary
+from graphagent_trace._analysis.failures import Cause
+from graphagent_trace._analysis.summary import RunSummary
 
 from .text import as_text, clipped, plain
 

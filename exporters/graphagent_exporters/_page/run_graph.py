@@ -7,7 +7,8 @@ from itertools import accumulate, chain
 from typing import Any
 
 from graphagent_trace import Run, Step, Wait
-from graphagent_trace._shared import EVENT_LOOP, Edge, RunIndex
+from graphagent_trace._analysis.timing.guesses import EVENT_LOOP
+from graphagent_trace._model.index import Edge, RunIndex
 
 from .text import clipped, without_blanks
 from .waits import guessed_edges, item_indexes, shown_waits

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from graphagent._adapting import MAP_CONCURRENCY
 from graphagent_trace import Step, Wait
-from graphagent_trace._shared import MAP_CONCURRENCY, Edge, RunIndex, is_map, stored_waits
+from graphagent_trace._analysis.timing.timeline import is_map
+from graphagent_trace._model.barriers import stored_waits
+from graphagent_trace._model.index import Edge, RunIndex
 
 LEAST_BARRIER_NS = 1_000_000
 

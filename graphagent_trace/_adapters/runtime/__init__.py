@@ -15,7 +15,7 @@ from types import BuiltinFunctionType, ModuleType
 
 from graphagent._adapting import RunningStep, reraise_if_from_signal, set_watcher
 
-from ..setup import Setup
+from ..support.setup import Setup
 from .futures import patch_joins
 from .libraries import LIBRARIES
 from .locks import patch_locks

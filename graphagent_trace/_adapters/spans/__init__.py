@@ -7,7 +7,7 @@ from opentelemetry import trace
 
 from graphagent._adapting import follow_spans
 
-from ..setup import Setup
+from ..support.setup import Setup
 from .private import PrivateTracer, without_private_span
 from .requests import watch_requests
 from .steps import SpanStep, count_hidden_span, step_of_current_span

@@ -14,7 +14,7 @@ from graphagent._adapting import CONTENT_CUT, plain_content
 
 from ..._schema.chat import read_request
 from ..._schema.genai import PREVIOUS_RESPONSE_ID, is_model_call
-from ..setup import Setup
+from ..support.setup import Setup
 from .steps import SpanStep, never_raising
 
 _CHAT_PATHS = ("/chat/completions", "/responses", "/messages")

@@ -29,7 +29,7 @@ from graphagent._adapting import (
 from ..._schema.content import is_content_event, split_content, without_content
 from ..._schema.conventions import ERROR_TYPE, EXCEPTION, EXCEPTION_EVENT, SCOPE
 from ..._schema.genai import is_model_call, session_tags
-from ..setup import Setup, ignored_scopes
+from ..support.setup import Setup, ignored_scopes
 
 P = ParamSpec("P")
 

@@ -8,8 +8,8 @@ from graphagent import State
 
 from ..._model.assembly import as_runs
 from ..._model.run import Run
-from ..prices import Prices
-from ..timeline import guessed_order_note
+from ..timing.timeline import guessed_order_note
+from ..usage.prices import Prices
 from .findings import Finding, findings_in
 from .wording import CAUTIONS, advice_text
 

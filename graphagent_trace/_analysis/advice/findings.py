@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..._content.origins import ungrounded
 from ..._model.run import Run, Step
-from ..guesses import PROMPT_NS
-from ..limits import Limit
-from ..prices import Prices
-from ..replay import Replay
-from ..timeline import Timeline
-from ..usage import Usage, unpriced_models, usage_of
+from ..timing.guesses import PROMPT_NS
+from ..timing.limits import Limit
+from ..timing.simulation import Replay
+from ..timing.timeline import Timeline
+from ..usage.prices import Prices
+from ..usage.steps import Usage, unpriced_models, usage_of
 from .independence import independent_series
 from .repeats import repeated_calls
 

@@ -10,8 +10,8 @@ from typing import Any
 from ..._content.calls import lost_content
 from ..._model.index import RunIndex
 from ..._model.run import Step
-from ..guesses import PROMPT_NS
-from ..happened_before import results_awaited
+from ..timing.guesses import PROMPT_NS
+from ..timing.happened_before import results_awaited
 
 _WORD = re.compile(r"[^\W_]+")
 _FORM_OF_A_MESSAGE = ("role", "type", "finish_reason")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from graphagent._adapting import MAP_ITEMS, UNWIRED_ACTION
 
-from ..._analysis.critical_path import critical_path
-from ..._analysis.timeline import order_is_guessed
+from ..._analysis.timing.critical_path import critical_path
+from ..._analysis.timing.timeline import order_is_guessed
 from ..._model.index import RunIndex
 from ..._model.run import Run, Step
 from ..._model.wording import counted, format_duration

@@ -9,7 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from graphagent_trace import Run, stats, what_if
-from graphagent_trace._shared import Prices, compare_sides, priced_advice
+from graphagent_trace._analysis.advice import priced_advice
+from graphagent_trace._analysis.compare.diff import compare_sides
+from graphagent_trace._analysis.usage.prices import Prices
 
 from ..overview import MAX_NOTE, diff_view
 from ..rows import MAX_TAGS

@@ -7,15 +7,11 @@ from typing import NamedTuple
 
 from graphagent import State
 from graphagent_trace import Run, runs_of
-from graphagent_trace._shared import (
-    Figures,
-    Prices,
-    Shape,
-    Timeline,
-    figures_of,
-    stats_from,
-    summary_of,
-)
+from graphagent_trace._analysis.figures import Figures, Shape, figures_of
+from graphagent_trace._analysis.stats import stats_from
+from graphagent_trace._analysis.summary import summary_of
+from graphagent_trace._analysis.timing.timeline import Timeline
+from graphagent_trace._analysis.usage.prices import Prices
 
 from ..overview import NamedEdge, error_rows, flow_view, named_edges, totals_view
 from ..text import script_json

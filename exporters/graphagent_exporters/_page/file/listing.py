@@ -10,17 +10,13 @@ from zlib import crc32
 
 import numpy as np
 
-from graphagent_trace._shared import (
-    FAILED,
+from graphagent_trace._analysis.figures import FAILED, STEP_COLUMNS, UNFINISHED, Figures, Shape
+from graphagent_trace._analysis.summary import RunSummary
+from graphagent_trace._query.fields import (
     SCORE,
-    STEP_COLUMNS,
     STEP_FIELDS,
     TAG,
-    UNFINISHED,
     WHOLE_COST,
-    Figures,
-    RunSummary,
-    Shape,
     Value,
     keyed_values,
     period_of,

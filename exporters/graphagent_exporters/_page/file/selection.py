@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from graphagent_trace import Run
-from graphagent_trace._shared import Prices
+from graphagent_trace._analysis.usage.prices import Prices
 
 from ..detail import run_detail
 from ..text import Allowance, script_json

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from graphagent import State
 from graphagent_trace import Run
-from graphagent_trace._shared import Prices, replace_file
+from graphagent_trace._analysis.usage.prices import Prices
+from graphagent_trace._files import replace_file
 
 from ..render import render_page
 from .gather import gather

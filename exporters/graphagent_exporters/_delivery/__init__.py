@@ -1,0 +1,1 @@
+"""What every destination shares: its queue, ledger, sampling, redaction and exit."""

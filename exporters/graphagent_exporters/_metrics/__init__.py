@@ -1,0 +1,1 @@
+"""Durations, tokens and cost as OpenTelemetry metrics."""

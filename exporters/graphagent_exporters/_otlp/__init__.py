@@ -1,0 +1,1 @@
+"""Steps as OpenTelemetry spans: sent to a collector, or made on the app's own tracer."""

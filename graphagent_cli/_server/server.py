@@ -1,0 +1,112 @@
+"""The routes of `graphagent ui`, and the server around them."""
+
+import errno
+import json
+import os
+import socket
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from graphagent_exporters._page.render import render_page
+
+from .answers import Answers, Question
+from .guard import Guard
+from .receiver.routes import receiver_routes
+from .store import Store
+
+MAX_QUESTION_BYTES = 2**18
+_JSON = "application/json"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Raises ValueError, naming the option to change, if that address cannot be had."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            cause = f"port {port} is taken, as by Jaeger, a collector or another `graphagent ui`"
+            raise ValueError(f"{cause}; choose another with --port") from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise ValueError(
+            f"cannot listen on {host}:{port}: {cause}; see --host and --port"
+        ) from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve_page(
+    listener: socket.socket,
+    sources: Sequence[Path],
+    allowed_hosts: Sequence[str],
+    max_bytes: int | None,
+    on_ready: Callable[[], object],
+) -> None:
+    """Serves until it is interrupted. The first source, unless it is a file, takes OTLP."""
+    receiving = [] if sources[0].is_file() else receiver_routes(sources[0], max_bytes)
+    with suppress(OSError):  # the receiver says so, if anything is ever sent
+        sources[0].mkdir(parents=True, exist_ok=True)
+    with closing(Store(sources)) as store:
+        app = Starlette(routes=[*_page_routes(Answers(store)), *receiving])
+        config = uvicorn.Config(
+            Guard(app, allowed_hosts),
+            loop="asyncio",
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        on_ready()
+        uvicorn.Server(config).run([listener])
+
+
+def _page_routes(answers: Answers) -> list[Route]:
+    html, policy = render_page()
+
+    async def page(_: Request) -> Response:
+        headers = {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
+        return HTMLResponse(html, headers=headers)
+
+    async def answer(request: Request) -> Response:
+        method = answers.by_name.get(request.path_params["name"])
+        if method is None:
+            return _refusal(404, "there is no such question")
+        # No page of another site can send this type without the browser asking us first.
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _JSON:
+            return _refusal(415, f"Content-Type must be {_JSON}")
+        body = bytearray()
+        with suppress(ClientDisconnect):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_QUESTION_BYTES:
+                    return _refusal(413, f"a question may hold {MAX_QUESTION_BYTES:,} bytes")
+        return await run_in_threadpool(_answer, method, bytes(body))
+
+    return [Route("/", page), Route("/api/{name}", answer, methods=["POST"])]
+
+
+def _answer(method: Callable[[Question], object], body: bytes) -> Response:
+    try:
+        found = method(msgspec.json.decode(body, type=Question))
+    except ValueError as error:
+        return _refusal(400, str(error))
+    except (OSError, sqlite3.Error) as error:
+        return _refusal(503, str(error))
+    return Response(json.dumps(found, allow_nan=False), media_type=_JSON)
+
+
+def _refusal(status: int, cause: str) -> Response:
+    return Response(json.dumps({"error": cause}), status, media_type=_JSON)

@@ -1,0 +1,229 @@
+"""Records the OpenAI Agents SDK: each run, and the spans that the SDK makes inside it.
+
+The spans' classes are wrapped, where a tracing processor would be the usual way. Programs replace
+the list of processors, and many turn the SDK's tracing off to stop its uploads.
+"""
+
+import sys
+from importlib import import_module
+from typing import Any
+from weakref import WeakSet
+
+from graphagent._adapting import (
+    INTERRUPT,
+    RunningStep,
+    current_step,
+    make_current,
+    restore_current,
+)
+
+from ..._schema.chat import parsed
+from ..._schema.genai import OPERATION
+from ..support.calls import Call, Recorder
+from ..support.setup import Setup
+from ..support.steps import (
+    RESPONSE_MODEL,
+    AgentLoops,
+    Interrupts,
+    begin_model,
+    begin_outermost,
+    begin_tool,
+    capture_answer,
+    capture_prompt,
+    describe,
+    tag_session,
+)
+
+NAME = "openai-agents"
+
+
+class SpanError(Exception):
+    """A failure that the SDK handled, and noted on its span."""
+
+
+def install(setup: Setup) -> None:
+    if "agents.tracing.span_data" not in sys.modules:
+        return  # the program has a package of its own with this name
+    running = import_module("agents.run")
+    spans, traces = import_module("agents.tracing.spans"), import_module("agents.tracing.traces")
+    sdk = _Sdk(setup)
+    sdk.wrap(running.AgentRunner, "run", sdk.begin_run)
+    sdk.wrap(running, "start_streaming", sdk.begin_streamed_run)
+    sdk.mirror(traces.TraceImpl, sdk.begin_trace)
+    for span_class in (spans.SpanImpl, spans.NoOpSpan):
+        sdk.mirror(span_class, sdk.begin_span)
+        sdk.note_errors(span_class)
+    setup.ignore_spans(
+        "openinference.instrumentation.openai_agents",
+        "opentelemetry.instrumentation.openai_agents",
+        "opentelemetry.instrumentation.genai.openai_agents",
+    )
+
+
+class _Span(Call):
+    """A span or trace of the SDK's, while it is open."""
+
+    def __init__(self, step: RunningStep, data: Any = None) -> None:
+        super().__init__(step)
+        self.data = data
+        self.token: Any = None
+        self.noted: BaseException | None = None
+        self.handled_outside = sys.exception()
+
+    def raised(self, error: BaseException) -> None:
+        self._describe()
+        super().raised(error)
+
+    def returned(self, value: Any) -> None:
+        self._describe()
+        self.step.finish()
+
+    def _describe(self) -> None:
+        step, data = self.step, self.data
+        match data and data.type:
+            case "generation" | "response":
+                _describe_model_call(step, data)
+            case "function" if step.wants_content:
+                step.capture_if_asked(input=parsed(data.input), output=data.output)
+            case "handoff":
+                describe(step, {"from_agent": data.from_agent, "to_agent": data.to_agent})
+            case "guardrail":
+                step.annotate({"triggered": data.triggered})
+
+
+class _Run(Call):
+    def __init__(self, step: RunningStep, interrupts: Interrupts, result: Any = None) -> None:
+        super().__init__(step)
+        self._interrupts, self._streamed_result = interrupts, result
+
+    def returned(self, value: Any) -> None:
+        result = self._streamed_result or value
+        for approval in result.interruptions:
+            self._interrupts.note(approval.call_id, self.step)
+        self.step.capture_if_asked(output=result.final_output)
+        self.step.finish(INTERRUPT if result.interruptions else True)
+
+
+class _Sdk(Recorder):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, "the OpenAI Agents SDK")
+        self._interrupts = Interrupts()
+        self._loops = AgentLoops()
+        self._runs: WeakSet[RunningStep] = WeakSet()
+        self._open: dict[int, _Span] = {}  # by the id of the SDK's object, which has no spare slot
+
+    def begin_run(self, _: Any, starting_agent: Any, input: Any, **options: Any) -> Call:
+        is_resumed = hasattr(input, "get_interruptions")
+        step = self._begin_run(
+            None if is_resumed else input, input if is_resumed else None, options
+        )
+        return _Run(step, self._interrupts)
+
+    def begin_streamed_run(self, **options: Any) -> Call:
+        step = self._begin_run(options["starting_input"], options.get("run_state"), options)
+        return _Run(step, self._interrupts, options["streamed_result"])
+
+    def _begin_run(self, input: Any, state: Any, options: Any) -> RunningStep:
+        config = options.get("run_config")
+        settings = config if isinstance(config, dict) else vars(config) if config else {}
+        approvals = state.get_interruptions() if state else ()
+        caller = self._interrupts.find(approvals[0].call_id) if approvals else None
+        name = settings.get("workflow_name") or "Agent workflow"
+        step = begin_outermost(self.setup, NAME, name, caller=caller)
+        self._runs.add(self._loops.add(step))
+        session = getattr(options.get("session"), "session_id", None)
+        tag_session(step, settings.get("group_id") or options.get("conversation_id") or session)
+        step.capture_if_asked(input=input)
+        return step
+
+    def begin_trace(self, trace: Any) -> _Span | None:
+        """A `with trace(...)` of the program's. The one that a run makes for itself is skipped."""
+        if current_step() in self._runs:
+            return None
+        step = begin_outermost(self.setup, NAME, trace.name)
+        tag_session(step, trace.group_id)
+        return _Span(step)
+
+    def begin_span(self, span: Any) -> _Span | None:
+        data, setup, loops = span.span_data, self.setup, self._loops
+        match data.type:
+            case "task":  # it only repeats the run
+                return None
+            case "custom" if data.name == "Agent run":  # and so does this, with tracing off
+                return None
+            case "generation" | "response":
+                step = loops.begin(begin_model, setup, data.type)
+            case "function":
+                step = loops.begin(begin_tool, setup, data.name)
+            case "agent":
+                step = loops.add(loops.begin(setup.begin, data.name, kind="node"))
+                step.annotate({OPERATION: "invoke_agent", "gen_ai.agent.name": data.name})
+            case "turn" | "handoff":
+                step = loops.add(loops.begin(setup.begin, data.type))
+            case _:
+                step = setup.begin(getattr(data, "name", None) or data.type)
+        return _Span(step, data)
+
+    def mirror(self, owner: Any, begin: Any) -> None:
+        """Gives each span a step, which is current whenever the SDK makes the span current."""
+        original_start, original_finish = owner.start, owner.finish
+
+        def start(span: Any, mark_as_current: bool = False) -> None:
+            opened = None if id(span) in self._open else self.begin(begin, (span,), {})
+            if isinstance(opened, _Span):
+                self._open[id(span)] = opened
+                if mark_as_current:
+                    opened.token = make_current(opened.step)
+            original_start(span, mark_as_current)
+
+        def finish(span: Any, reset_current: bool = False) -> None:
+            if opened := self._open.pop(id(span), None):
+                if opened.token is not None:
+                    restore_current(opened.token)
+                # `finish` is not told of the exception that is passing through its block.
+                passing = sys.exception()
+                is_new = passing is not None and passing is not opened.handled_outside
+                self.end(opened, error=passing if is_new else opened.noted)
+            original_finish(span, reset_current)
+
+        self.replace(owner, "start", start)
+        self.replace(owner, "finish", finish)
+
+    def note_errors(self, owner: Any) -> None:
+        original = owner.set_error
+
+        def set_error(span: Any, error: Any) -> None:
+            if opened := self._open.get(id(span)):
+                with self:
+                    reason = (error.get("data") or {}).get("error")
+                    opened.noted = SpanError(error["message"] + (f": {reason}" if reason else ""))
+            original(span, error)
+
+        self.replace(owner, "set_error", set_error)
+
+
+def _describe_model_call(step: RunningStep, data: Any) -> None:
+    response = getattr(data, "response", None)
+    usage = getattr(data, "usage", None) or {}
+    cached = usage.get("input_tokens_details") or {}
+    describe(
+        step,
+        {
+            "model": getattr(data, "model", None),
+            RESPONSE_MODEL: response and response.model,
+            "input_tokens": usage.get("input_tokens"),
+            "output_tokens": usage.get("output_tokens"),
+            "cache_read_tokens": cached.get("cached_tokens"),
+            "cache_write_tokens": cached.get("cache_write_tokens"),
+            "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+        },
+    )
+    if not step.wants_content or data.input is None:
+        return
+    if response is None:
+        capture_prompt(step, data.input, getattr(data, "tools", None))
+        capture_answer(step, getattr(data, "output", None))
+    else:
+        reply = response.model_dump(warnings=False)
+        capture_prompt(step, data.input, reply["tools"], reply["instructions"])
+        capture_answer(step, reply)

@@ -1,0 +1,164 @@
+"""LangChain's chat models, tools and retrievers as steps, inside a graph or not."""
+
+from importlib import import_module
+from typing import Any
+
+from graphagent._adapting import RunningStep
+
+from ...._schema.genai import OPERATION
+from ...support.calls import Call, Recorder
+from ...support.setup import Setup
+from ...support.steps import (
+    PROVIDER,
+    RESPONSE_MODEL,
+    begin_model,
+    begin_tool,
+    capture_answer,
+    capture_prompt,
+    describe,
+)
+from .signals import SteeredCall
+
+
+def trace_chat_models(setup: Setup) -> None:
+    model_class = import_module("langchain_core.language_models.chat_models").BaseChatModel
+
+    def begin_whole(
+        model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> Call:
+        return _Answer(_begin_chat(setup, model, messages, stop, options))
+
+    def begin_stream(is_async: bool) -> Any:
+        def begin(
+            model: Any, input: Any, config: Any = None, *, stop: Any = None, **options: Any
+        ) -> Call | None:
+            if not model._should_stream(async_api=is_async, **{**options, "stream": True}):
+                return None  # it calls `invoke`, which makes the step
+            return _Stream(_begin_chat(setup, model, input, stop, options, outlasts=True))
+
+        return begin
+
+    recorder = Recorder(setup, "a LangChain model")
+    recorder.wrap(model_class, "_generate_with_cache", begin_whole)
+    recorder.wrap(model_class, "_agenerate_with_cache", begin_whole)
+    recorder.wrap(model_class, "stream", begin_stream(is_async=False))
+    recorder.wrap(model_class, "astream", begin_stream(is_async=True))
+
+
+def _begin_chat(
+    setup: Setup, model: Any, prompt: Any, stop: Any, options: Any, outlasts: bool = False
+) -> RunningStep:
+    described = model._get_ls_params(stop=stop, **options)
+    step = begin_model(setup, outlasts=outlasts)
+    describe(
+        step,
+        {
+            "model": described.get("ls_model_name"),
+            PROVIDER: described.get("ls_provider"),
+        },
+    )
+    if step.wants_content:
+        messages = model._convert_input(prompt).to_messages()
+        capture_prompt(step, [message.model_dump() for message in messages], options.get("tools"))
+    return step
+
+
+def _finish_chat(step: RunningStep, messages: list[Any]) -> None:
+    usage = getattr(messages[0], "usage_metadata", None) or {}
+    cached = usage.get("input_token_details") or {}
+    about = messages[0].response_metadata
+    describe(
+        step,
+        {
+            RESPONSE_MODEL: about.get("model_name") or about.get("model"),
+            "input_tokens": usage.get("input_tokens"),
+            "output_tokens": usage.get("output_tokens"),
+            "cache_read_tokens": cached.get("cache_read"),
+            "cache_write_tokens": cached.get("cache_creation"),
+            "reasoning_tokens": (usage.get("output_token_details") or {}).get("reasoning"),
+        },
+    )
+    if usage.get("total_cost") == 0:  # LangChain's mark on an answer from its cache
+        step.annotate({"cached": True, "cost_usd": 0.0})
+    if step.wants_content:
+        capture_answer(step, [message.model_dump() for message in messages])
+    step.finish()
+
+
+class _Answer(Call):
+    def returned(self, value: Any) -> None:
+        _finish_chat(self.step, [generation.message for generation in value.generations])
+
+
+class _Stream(Call):
+    def __init__(self, step: RunningStep) -> None:
+        super().__init__(step)
+        self._chunks: list[Any] = []
+
+    def yielded(self, value: Any) -> None:
+        if not self._chunks:
+            seconds = (self.step.run.now_ns() - self.step.start_ns) / 1e9
+            describe(self.step, {"first_token_seconds": seconds})
+        # Without content, only the chunks that tell of the model or of usage are needed.
+        if (
+            not self._chunks
+            or self.step.wants_content
+            or value.usage_metadata
+            or value.response_metadata
+        ):
+            self._chunks.append(value)
+
+    def returned(self, value: Any) -> None:
+        first, *rest = self._chunks
+        _finish_chat(self.step, [first + rest if rest else first])
+
+
+def trace_tools(setup: Setup) -> None:
+    def begin(tool: Any, tool_input: Any, *_: Any, **options: Any) -> Call:
+        step = begin_tool(setup, tool.name, options.get("tool_call_id"))
+        if step.wants_content:
+            step.capture_if_asked(input=_without_injected(tool, tool_input))
+        return _ToolCall(step)
+
+    tool_class = import_module("langchain_core.tools.base").BaseTool
+    recorder = Recorder(setup, "a LangChain tool")
+    recorder.wrap(tool_class, "run", begin)
+    recorder.wrap(tool_class, "arun", begin)
+
+
+def _without_injected(tool: Any, arguments: Any) -> Any:
+    """Leaves out what the graph adds for the tool, such as its state, store or runtime."""
+    if not isinstance(arguments, dict) or not hasattr(tool, "_filter_injected_args"):
+        return arguments
+    return tool._filter_injected_args(arguments)
+
+
+class _ToolCall(SteeredCall):
+    def returned(self, value: Any) -> None:
+        is_message = isinstance(value, import_module("langchain_core.messages").ToolMessage)
+        if self.step.wants_content:
+            self.step.capture_if_asked(output=value.content if is_message else value)
+        if is_message and value.status == "error":
+            failure = import_module("langchain_core.tools.base").ToolException
+            self.step.finish(error=failure("the tool failed, and the model was told so"))
+        else:
+            self.step.finish()
+
+
+def trace_retrievers(setup: Setup) -> None:
+    def begin(retriever: Any, input: Any, *_: Any, **options: Any) -> Call:
+        step = setup.begin(retriever.get_name())
+        step.annotate({OPERATION: "retrieval"})
+        step.capture_if_asked(input=input)
+        return _Retrieval(step)
+
+    retriever_class = import_module("langchain_core.retrievers").BaseRetriever
+    recorder = Recorder(setup, "a LangChain retriever")
+    recorder.wrap(retriever_class, "invoke", begin)
+    recorder.wrap(retriever_class, "ainvoke", begin)
+
+
+class _Retrieval(Call):
+    def returned(self, value: Any) -> None:
+        self.step.capture_if_asked(output=value)
+        self.step.finish()

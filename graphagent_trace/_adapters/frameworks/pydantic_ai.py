@@ -1,0 +1,223 @@
+"""Records pydantic-ai: an agent's run, its model requests and its tool calls.
+
+Its own instrumentation is not used. That keeps one setting for the whole process, which is the
+program's to choose, and it adds baggage to outgoing requests.
+"""
+
+import inspect
+from importlib import import_module
+from typing import Any
+from weakref import WeakSet
+
+from graphagent._adapting import INTERRUPT, RunningStep, current_step
+
+from ..support.calls import Call, RecordedBlock, Recorder
+from ..support.setup import Setup
+from ..support.steps import (
+    PROVIDER,
+    RESPONSE_MODEL,
+    AgentLoops,
+    Interrupts,
+    begin_model,
+    begin_outermost,
+    begin_tool,
+    capture_answer,
+    capture_prompt,
+    describe,
+    tag_session,
+)
+
+
+def install(setup: Setup) -> None:
+    library = _PydanticAi(setup)
+    library.wrap_runs(import_module("pydantic_ai.agent").Agent)
+    library.wrap_models(import_module("pydantic_ai.models").Model)
+    tools = import_module("pydantic_ai.tool_manager").ToolManager
+    library.wrap(tools, "_raw_execute", library.begin_tool)
+    setup.ignore_spans("pydantic-ai")
+
+
+class _PydanticAi(Recorder):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, "pydantic-ai")
+        self._interrupts = Interrupts()
+        self._loops = AgentLoops()
+        self._requests: WeakSet[RunningStep] = WeakSet()
+        # These only pass a request on to other models, whose calls are the steps.
+        self._go_betweens = (
+            import_module("pydantic_ai.models.wrapper").WrapperModel,
+            import_module("pydantic_ai.models.fallback").FallbackModel,
+        )
+
+    def wrap_runs(self, agent_class: Any) -> None:
+        """Every way to run an agent goes through `iter`."""
+        original = agent_class.iter
+
+        def iterate(agent: Any, *args: Any, **options: Any) -> RecordedBlock:
+            if options.get("infer_name", True) and agent.name is None:
+                # It takes the name of its caller's variable, and would now look in our frame.
+                with self:
+                    agent._infer_name(inspect.currentframe())
+            prompt = args[0] if args else options.get("user_prompt")
+            answers = options.get("deferred_tool_results")
+            manager = original(agent, *args, **options)
+            return RecordedBlock(
+                self, manager, lambda: self._begin_run(agent, prompt, answers), holds_block=True
+            )
+
+        self.replace(agent_class, "iter", iterate)
+
+    def _begin_run(self, agent: Any, prompt: Any, answers: Any) -> Call:
+        call_ids = [*answers.approvals, *answers.calls] if answers else []
+        caller = self._interrupts.find(call_ids[0]) if call_ids else None
+        name = agent.name or "agent"
+        step = begin_outermost(self.setup, "pydantic-ai", name, caller=caller, is_agent=True)
+        step.capture_if_asked(input=prompt)
+        return _AgentRun(self._loops.add(step), self._interrupts)
+
+    def wrap_models(self, base: Any) -> None:
+        """Each kind of model has its own methods, and its class may be defined at any time."""
+        inherited = vars(base).get("__init_subclass__")
+
+        def defined(model_class: Any, /, **options: Any) -> None:
+            if inherited:
+                inherited.__func__(model_class, **options)
+            else:
+                super(base, model_class).__init_subclass__(**options)
+            with self:
+                self._wrap_model(model_class)
+
+        self.setup.patch(base, "__init_subclass__", classmethod(defined))
+        for model_class in _subclasses(base):
+            self._wrap_model(model_class)
+
+    def _wrap_model(self, model_class: Any) -> None:
+        if issubclass(model_class, self._go_betweens):
+            return
+        if "request" in vars(model_class):
+            self.wrap(model_class, "request", self._begin_request)
+        if original := vars(model_class).get("request_stream"):
+
+            def request_stream(*args: Any, **kwargs: Any) -> RecordedBlock:
+                manager = original(*args, **kwargs)
+                return RecordedBlock(
+                    self, manager, lambda: self._begin_request(*args, **kwargs), holds_block=False
+                )
+
+            self.replace(model_class, "request_stream", request_stream)
+
+    def _begin_request(
+        self,
+        model: Any,
+        messages: Any,
+        model_settings: Any = None,
+        model_request_parameters: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> Call | None:
+        if current_step() in self._requests:
+            return None  # a subclass is calling its base
+        step = self._loops.begin(begin_model, self.setup)
+        self._requests.add(step)
+        describe(step, {"model": model.model_name, PROVIDER: model.system})
+        if step.wants_content:
+            _capture_request(step, messages, model_request_parameters)
+        return _Request(step)
+
+    def begin_tool(self, _: Any, validated: Any, **__: Any) -> Call:
+        call = validated.call
+        step = self._loops.begin(
+            begin_tool,
+            self.setup,
+            call.tool_name,
+            call.tool_call_id,
+            attempt=validated.ctx.retry + 1,
+        )
+        step.capture_if_asked(input=validated.validated_args)
+        return _ToolCall(step)
+
+
+class _AgentRun(Call):
+    def __init__(self, step: RunningStep, interrupts: Interrupts) -> None:
+        super().__init__(step)
+        self._interrupts = interrupts
+
+    def yielded(self, value: Any) -> None:
+        self._run = value
+        tag_session(self.step, getattr(value, "conversation_id", None))
+
+    def returned(self, value: Any) -> None:
+        output = self._run.result.output if self._run.result else None
+        self.step.capture_if_asked(output=output)
+        if isinstance(output, import_module("pydantic_ai").DeferredToolRequests):
+            for call in (*output.approvals, *output.calls):
+                self._interrupts.note(call.tool_call_id, self.step)
+            self.step.finish(INTERRUPT)
+        else:
+            self.step.finish()
+
+
+class _Request(Call):
+    _stream: Any = None
+
+    def yielded(self, value: Any) -> None:
+        # A model gives its stream once the first chunk has come.
+        self._stream = value
+        seconds = (self.step.run.now_ns() - self.step.start_ns) / 1e9
+        describe(self.step, {"first_token_seconds": seconds})
+
+    def returned(self, value: Any) -> None:
+        response = value if self._stream is None else self._stream.get()
+        usage = response.usage
+        reasoning = getattr(usage, "output_reasoning_tokens", 0)
+        describe(
+            self.step,
+            {
+                RESPONSE_MODEL: response.model_name,
+                # It has 0 where it was told nothing, and the client's span may know better.
+                "input_tokens": usage.input_tokens or None,
+                "output_tokens": usage.output_tokens or None,
+                "cache_read_tokens": usage.cache_read_tokens or None,
+                "cache_write_tokens": usage.cache_write_tokens or None,
+                "reasoning_tokens": reasoning or usage.details.get("reasoning_tokens"),
+            },
+        )
+        if self.step.wants_content:
+            capture_answer(self.step, _as_genai([response]))
+        self.step.finish()
+
+
+class _ToolCall(Call):
+    def returned(self, value: Any) -> None:
+        self.step.capture_if_asked(output=value)
+        self.step.finish()
+
+    def raised(self, error: BaseException) -> None:
+        errors = import_module("pydantic_ai.exceptions")
+        if isinstance(error, errors.ApprovalRequired | errors.CallDeferred):
+            self.step.finish(INTERRUPT)
+        else:
+            super().raised(error)
+
+
+def _subclasses(base: Any) -> set[Any]:
+    return {found for child in base.__subclasses__() for found in (child, *_subclasses(child))}
+
+
+def _capture_request(step: RunningStep, messages: Any, parameters: Any) -> None:
+    tools = [
+        {"name": t.name, "description": t.description, "parameters": t.parameters_json_schema}
+        for t in (*parameters.function_tools, *parameters.output_tools)
+    ]
+    instructions = [part.content for part in getattr(parameters, "instruction_parts", None) or ()]
+    system = "\n\n".join(instructions) or getattr(messages[-1], "instructions", None)
+    capture_prompt(step, _as_genai(messages), tools, system)
+
+
+def _as_genai(messages: Any) -> Any:
+    """pydantic-ai's own conversion. These settings serve nothing else, and report nowhere."""
+    settings = import_module("pydantic_ai.models.instrumented").InstrumentationSettings(
+        tracer_provider=import_module("opentelemetry.trace").NoOpTracerProvider(),
+        meter_provider=import_module("opentelemetry.metrics").NoOpMeterProvider(),
+    )
+    return settings.messages_to_otel_messages(messages)

@@ -1,0 +1,1 @@
+"""What each step waited for, and what a change in its timing would do."""

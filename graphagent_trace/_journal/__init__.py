@@ -1,0 +1,1 @@
+"""The stored formats, both ways: runs, scores and received spans."""

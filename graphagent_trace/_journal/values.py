@@ -1,0 +1,220 @@
+"""How a journal's file holds content, both ways: each message and each long text once.
+
+A line of the kind ``value`` gives a piece of content a number. Later lines of the same file say
+``{"$": number}`` for it. A list that continues an earlier one names that list, and holds only its
+new items. A mapping of the user's whose only key is ``$`` is stored as ``{"$": [its value]}``.
+"""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import msgspec
+
+from .lines import MAX_LINE_BYTES, VALUE_LINE_START, ValueRecord, encode_line
+
+REFERENCE = "$"
+MAX_EXPANDED_BYTES = 64 * 2**20
+
+# Below these sizes, a line of its own would cost more than a repeat.
+_SHARED_CHARACTERS = 40
+_SHARED_ITEMS_IN_A_MESSAGE = 8
+
+_ASCII = bytes(range(128))
+_NUMBER_USED = re.compile(rb'"(?:\$|extends)": ?(\d{1,19})')
+_NUMBER_GIVEN = re.compile(re.escape(VALUE_LINE_START) + rb"(\d{1,19})")
+
+
+def fingerprint(value: Any) -> tuple[int, int]:
+    """128 bits that stand for plain data within this process.
+
+    They are Python's own keyed hash. hashlib would let go of the GIL for each long message, and
+    wait milliseconds to get it back from a busy program.
+    """
+    encoded = encode_line(value)
+    return hash(encoded), hash(encoded + b".")
+
+
+def numbers_used(line: bytes) -> Iterable[int]:
+    """The values that a line refers to, and possibly others, without decoding it."""
+    return map(int, _NUMBER_USED.findall(line))
+
+
+def number_given(line: bytes) -> int | None:
+    """The number of the value that a line defines, without decoding it."""
+    found = _NUMBER_GIVEN.match(line)
+    return None if found is None else int(found[1])
+
+
+class ValueWriter:
+    """Numbers the values of one file. It remembers their fingerprints, and keeps no text."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._lines: list[bytes] = []
+
+    def store(self, content: dict[str, Any], room: float) -> tuple[dict[str, Any], list[bytes]]:
+        """What stands for each field in its step's line, and the lines that must come first.
+
+        Raises ValueError, and stores nothing, if those lines take more than ``room`` bytes or
+        could not be read back.
+        """
+        count, self._lines = len(self._numbers), []
+        try:
+            stored = {name: self._stored(value, False) for name, value in content.items()}
+            sizes = [len(line) for line in self._lines]
+            if sum(sizes) > room or max(sizes, default=0) > MAX_LINE_BYTES:
+                raise ValueError("it is too large")
+        except (ValueError, RecursionError) as error:
+            while len(self._numbers) > count:
+                self._numbers.popitem()
+            raise ValueError(error) from None
+        lines, self._lines = self._lines, []
+        return stored, lines
+
+    def _stored(self, value: Any, in_message: bool) -> Any:
+        if isinstance(value, str):
+            return value if len(value) < _SHARED_CHARACTERS else self._shared(value)
+        if isinstance(value, dict):
+            pairs = {key: self._stored(item, in_message) for key, item in value.items()}
+            return {REFERENCE: [pairs[REFERENCE]]} if _is_reference(pairs) else pairs
+        if not isinstance(value, list | tuple):
+            return value
+        if len(value) < (_SHARED_ITEMS_IN_A_MESSAGE if in_message else 1):
+            return [self._stored(item, in_message) for item in value]
+        return self._shared_list(value)
+
+    def _shared(self, value: str | dict[str, Any], key: Hashable = None) -> dict[str, int]:
+        key = key or fingerprint(value)
+        if key not in self._numbers:
+            self._define(key, value if isinstance(value, str) else self._stored(value, True))
+        return {REFERENCE: self._numbers[key]}
+
+    def _shared_list(self, items: list[Any] | tuple[Any, ...]) -> dict[str, int]:
+        keys = list(map(fingerprint, items))
+        prefix: tuple[int, int] = (0, 0)
+        known_length, extends = 0, None
+        for length, key in enumerate(keys, 1):
+            prefix = fingerprint((prefix, key))
+            if ("list", prefix) in self._numbers:
+                known_length, extends = length, self._numbers["list", prefix]
+        if known_length < len(items):
+            new = [
+                self._shared(item, key) if isinstance(item, dict) else self._stored(item, False)
+                for item, key in zip(items[known_length:], keys[known_length:], strict=True)
+            ]
+            self._define(("list", prefix), new, extends)
+        return {REFERENCE: self._numbers["list", prefix]}
+
+    def _define(self, key: Hashable, stored: Any, extends: int | None = None) -> None:
+        number = self._numbers[key] = len(self._numbers)
+        self._lines.append(encode_line(ValueRecord(number, stored, extends)))
+
+
+class ValueReader:
+    """The values of one file so far. Steps that repeat a message share one object."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, tuple[Any, int]] = {}  # each with the size of its JSON, roughly
+        self._size = 0
+
+    def add(self, line: bytes) -> None:
+        """Take a line of the kind ``value``. Raises ValueError, as `resolve` does."""
+        record, self._size = _decode_value(line), len(line)
+        earlier = None if record.extends is None else self._look_up(record.extends)
+        value = self._resolved(record.value)
+        if record.extends is not None:
+            if not isinstance(earlier, list) or not isinstance(value, list):
+                raise ValueError(f"value {record.id} extends what is no list")
+            value = earlier + value
+        self._values[record.id] = value, self._size
+
+    def resolve(self, stored: Any) -> Any:
+        """Raises ValueError if it names a value that is missing, or is too large once whole."""
+        self._size = 0
+        return self._resolved(stored)
+
+    def _resolved(self, stored: Any) -> Any:
+        if type(stored) is list:
+            return [self._resolved(item) for item in stored]
+        if type(stored) is not dict:
+            return stored
+        if not _is_reference(stored):
+            return {key: self._resolved(item) for key, item in stored.items()}
+        target = stored[REFERENCE]
+        if type(target) is list and len(target) == 1:
+            return {REFERENCE: self._resolved(target[0])}
+        return self._look_up(target)
+
+    def _look_up(self, number: Any) -> Any:
+        if type(number) is not int or number not in self._values:
+            raise ValueError(f"value {number!r:.40} is missing")
+        value, size = self._values[number]
+        self._size += size
+        if self._size > MAX_EXPANDED_BYTES:  # a few lines that repeat each other can be any size
+            raise ValueError(f"a value holds more than {MAX_EXPANDED_BYTES // 2**20} MiB")
+        return value
+
+
+class LazyValueReader(ValueReader):
+    """Keeps the lines, and decodes only those that some step turns out to need."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._new_lines: list[bytes] = []
+        self._lines: dict[int | None, bytes] = {}
+
+    def add(self, line: bytes) -> None:
+        self._new_lines.append(line)
+
+    def resolve(self, stored: Any) -> Any:
+        self._lines.update((number_given(line), line) for line in self._new_lines)
+        self._new_lines.clear()
+        needed, waiting = {}, list(numbers_used(encode_line(stored)))
+        while waiting:
+            number = waiting.pop()
+            if number in self._lines:
+                needed[number] = self._lines.pop(number)
+                waiting += numbers_used(needed[number])
+        for number in sorted(needed):
+            super().add(needed[number])
+        return super().resolve(stored)
+
+
+class LineSearch:
+    """Tells the lines of one file that may hold a text, in any case, without decoding them.
+
+    A line also holds what its values do. Each value is scanned once.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._as_stored = encode_line(text.casefold().encode(errors="replace").decode())[1:-1]
+        self._is_ascii = text.isascii()
+        self._holders: set[int] = set()
+
+    def may_hold(self, line: bytes) -> bool:
+        found = (
+            self._as_stored in self._folded(line)
+            or (not self._is_ascii and b"\\u" in line)  # as other programs write JSON
+            or bool(self._holders and not self._holders.isdisjoint(numbers_used(line)))
+        )
+        if found and (number := number_given(line)) is not None:
+            self._holders.add(number)
+        return found
+
+    def _folded(self, line: bytes) -> bytes:
+        """Folding all of Unicode is slow. Plain text needs it only for the likes of ß and ﬁ."""
+        if line.isascii():
+            return line.lower()
+        if self._is_ascii:
+            others = line.translate(None, _ASCII).decode(errors="ignore")
+            if not others.casefold().encode("ascii", errors="ignore"):
+                return line.lower()
+        return line.decode(errors="ignore").casefold().encode()
+
+
+_decode_value = msgspec.json.Decoder(ValueRecord).decode
+
+
+def _is_reference(stored: dict[str, Any]) -> bool:
+    return len(stored) == 1 and REFERENCE in stored

@@ -1,0 +1,1 @@
+"""Fields, conditions and groups. Nothing here reads a file."""

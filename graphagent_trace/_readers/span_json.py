@@ -1,0 +1,105 @@
+"""Reads JSON documents of spans and logs, be it one, an array or one a line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from .console_reader import console_records, is_console_output
+from .files import OtherKindError, TraceFile, cause_of
+from .jaeger_reader import Trace, jaeger_spans
+from .json_text import LineNumbers, json_documents, mended
+from .otlp_reader import JSON, ResourceLogs, ResourceSpans
+from .raw_span import Record, Reject
+
+_SPAN_ID = re.compile(rb'"spanI[dD]"\s*:')
+_KNOWN_KEYS = re.compile(
+    rb'"(?:(?:resource(?:Spans|Logs|_spans|_logs)|batches)"\s*:\s*\[|spanID"\s*:|data"\s*:\s*\[\s*\])'
+)
+_JSON_NAME = re.compile(r"\.(?:nd)?json[^/]*\Z", re.IGNORECASE)
+_SNAKE_CASE = re.compile(rb'_(?:spans|logs)"\s*:')
+# OTLP keeps users' names in values, so every key is one of its own.
+_SNAKE_KEY = re.compile(rb'"[a-z]+(?:_[a-z]+)+"(?=\s*:)')
+
+
+class Document(Trace):
+    """Every wrapper that spans come in. It may itself be one of Jaeger's traces."""
+
+    resource_spans: list[ResourceSpans] | None = msgspec.field(name="resourceSpans", default=None)
+    resource_logs: list[ResourceLogs] | None = msgspec.field(name="resourceLogs", default=None)
+    batches: list[ResourceSpans] | None = None  # Tempo
+    trace: Document | None = None  # Tempo's API v2
+    result: Document | None = None  # Jaeger's API v3
+    data: list[Trace] | None = None
+
+
+# Not strict, since OTLP writes its 64-bit integers as text.
+_decode = msgspec.json.Decoder(Document | list[Document], strict=False).decode
+
+
+def json_records(file: TraceFile) -> Iterator[Record]:
+    """What a text file holds. Raises ValueError if it is of another kind."""
+    content = file.content()
+    try:
+        content = mended(content)
+    except ValueError as error:
+        raise ValueError(f"{file.name}: {error}") from None
+    if is_console_output(content):
+        return console_records(file, content)
+    if file.head.lstrip().startswith(("{", "[")) or (
+        not file.named and _KNOWN_KEYS.search(content)  # rotation may have cut its first line
+    ):
+        return _documents(file, content)
+    if _JSON_NAME.search(file.name):
+        raise ValueError(f"{file.name}:1: expected a JSON object, but found {file.head[:20]!r}")
+    raise OtherKindError(file.name, "neither JSON nor a table with a SpanID column")
+
+
+def document_records(document: bytes, reject: Reject) -> list[Record]:
+    """What one document of OTLP's or Jaeger's holds. Raises ValueError if it is malformed."""
+    if _SNAKE_CASE.search(document):
+        document = _SNAKE_KEY.sub(_camel_case, document)
+    try:
+        return list(_records_of(_decode(document), reject))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(cause_of(error)) from None
+
+
+def _documents(file: TraceFile, content: bytes) -> Iterator[Record]:
+    is_known = _KNOWN_KEYS.search(content)
+    places = json_documents(file, content) if is_known or file.named else []
+    if not is_known:
+        raise OtherKindError(file.name, 'JSON with no "resourceSpans" and no "spanID"')
+    lines = LineNumbers(content)
+    for start, end in places:
+        if not _KNOWN_KEYS.search(content, start, end):  # a Collector writes metrics here too
+            continue
+        errors: list[str] = []
+        try:
+            records = document_records(content[start:end], errors.append)
+            if not records and not errors and _SPAN_ID.search(content, start, end):
+                raise ValueError("its spans are not where OTLP or Jaeger's API puts them")
+        except ValueError as error:
+            records, errors = [], [str(error)]
+        for fault in errors:
+            file.damaged(fault, lines.at(start))
+        yield from records
+
+
+def _records_of(document: Document | list[Document], reject: Reject) -> Iterator[Record]:
+    for part in document if isinstance(document, list) else [document]:
+        for group in part.resource_spans or part.batches or ():
+            yield from JSON.spans(group, reject)
+        for logs in part.resource_logs or ():
+            yield from JSON.logs(logs, reject)
+        for trace in (part, *(part.data or ())):
+            yield from jaeger_spans(trace, reject)
+        if inner := part.result or part.trace:
+            yield from _records_of(inner, reject)
+
+
+def _camel_case(key: re.Match[bytes]) -> bytes:
+    first, *others = key[0].split(b"_")
+    return first + b"".join(map(bytes.capitalize, others))

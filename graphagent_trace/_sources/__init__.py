@@ -1,1 +1,0 @@
-"""Where runs come from: finding, reading and filtering trace files."""

@@ -1,0 +1,1 @@
+"""The one interface that answers queries about stored runs, and its kinds."""
