@@ -1,4 +1,4 @@
-"""Redraws the diagrams in patterns.md from fresh runs:  python docs/draw_patterns.py"""
+"""Redraws the diagrams of the patterns from fresh runs:  python docs/draw_patterns.py"""
 
 import asyncio
 import importlib
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from graphagent_trace import runs_of, to_mermaid
 
-PAGE = Path(__file__).parent / "reference" / "patterns.md"
 EXAMPLES = Path(__file__).parents[1] / "examples" / "patterns"
+PAGE = EXAMPLES / "README.md"
 DRAWN = re.compile(r"<!-- drawn from (\w+)\.py -->\n(?:\n?```mermaid\n(?s:.*?)```\n)*")
 
 

@@ -22,7 +22,7 @@ from scripted_model import ScriptedModel
 from support import ROOT, run_command, run_python
 
 DOCS = ROOT / "docs"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("**/*.md")), *ROOT.glob("examples/*/*.md")]
 BLOCK = re.compile(r"^(<!-- not run: .+? -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:graphagent|python) .*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 MOST_WORDS_TO_READ = 10_000

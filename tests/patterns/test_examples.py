@@ -40,7 +40,7 @@ def always(reply):
 
 
 def diagrams_on_page(name):
-    page = (ROOT / "docs/reference/patterns.md").read_text("utf-8")
+    page = (ROOT / "examples/patterns/README.md").read_text("utf-8")
     section = page.split(f"<!-- drawn from {name}.py -->")[1].split("\n## ")[0]
     return re.findall(r"```mermaid\n(.*?)```", section, re.DOTALL)
 

@@ -1,7 +1,7 @@
 """What each step waited for: the one model behind the critical path, slack and replays.
 
 A run becomes a graph of events: each step's start and end, and the moments at which it began
-to wait and went on. docs/reference/waits.md gives the rules in words.
+to wait and went on. docs/reference/analysis.md gives the rules in words.
 """
 
 from itertools import pairwise
