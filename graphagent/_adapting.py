@@ -102,7 +102,6 @@ def begin_step(
     fields: Metadata | None = None,
     outlasts: bool = False,
     becomes_current: bool = False,
-    joins: bool = True,
 ) -> RunningStep:
     """Start a step in ``parent``. If that cannot take it, start a run on ``new_state()``.
 
@@ -111,10 +110,9 @@ def begin_step(
         caller: The address to record if this step starts a run, in place of ``parent``'s.
         fields: More keys for its metadata.
         outlasts: Whether it stays open when its parent ends, and may start after that.
-        joins: If False, it goes where ``new_state().step`` would, whatever State ``parent`` has.
     """
     fields = dict(fields or ())
-    if joins and parent is not None and (parent.run.is_open if outlasts else parent.is_open):
+    if parent is not None and (parent.run.is_open if outlasts else parent.is_open):
         state = parent.state
     else:
         state = new_state()

@@ -74,9 +74,7 @@ def trace_pocketflow(
     except ImportError as error:
         message = "trace_pocketflow needs PocketFlow: pip install pocketflow"
         raise ImportError(message, name="pocketflow") from error
-    return Tracing(
-        {"pocketflow": on_import_of("pocketflow")}, state, observers, joins_any_run=False
-    )
+    return Tracing({"pocketflow": on_import_of("pocketflow")}, state, observers)
 
 
 # These two are cached because handles know a shared adapter by its function.

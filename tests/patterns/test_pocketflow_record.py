@@ -16,6 +16,8 @@ from graphagent_trace import critical_path, runs_of, trace_pocketflow
 pf = pytest.importorskip("pocketflow")
 pytestmark = pytest.mark.filterwarnings("ignore:Flow ends")
 
+ON_ROOT = {"framework": "pocketflow"}
+
 
 @pytest.fixture
 def state():
@@ -67,7 +69,7 @@ def test_a_loop_has_its_edges_and_actions(state):
         ("Decide", (2,), "route", "answer"),
         ("Answer", (3,), "route", True),
     ]
-    assert not any(s.attributes for s in steps(state))
+    assert [s.attributes for s in steps(state)] == [ON_ROOT, {}, {}, {}, {}]
 
 
 def test_a_nested_flow_routes_by_its_last_action(state):
@@ -103,7 +105,7 @@ def test_an_unwired_action_is_flagged_on_its_flow(state, action, flag):
     decide - "search" >> returns("Search")
     with pytest.warns(UserWarning, match="Flow ends"):
         assert pf.Flow(pf.Flow(decide)).run({}) == action
-    assert [s.attributes for s in steps(state)] == [{}, {"unwired_action": flag}, {}]
+    assert [s.attributes for s in steps(state)] == [ON_ROOT, {"unwired_action": flag}, {}]
 
 
 def test_a_last_nodes_value_stays_out_of_the_record(state):
@@ -168,7 +170,7 @@ def test_the_items_of_a_batch_follow_each_other(state):
         ("Invert.fallback", 0, (3,), "failure"),
         ("Invert.item", 0, (4,), "next"),
     ]
-    assert steps(state)[0].attributes == {"map.items": 3, "map.concurrency": 1}
+    assert steps(state)[0].attributes == ON_ROOT | {"map.items": 3, "map.concurrency": 1}
     assert {segment.step.id for segment in critical_path(state)} >= {1, 2, 3, 4, 5}
 
 
@@ -187,7 +189,7 @@ async def test_parallel_items_keep_their_own_retries(state):
 
     await Fetch(max_retries=3).run_async({})
     root, *items = every = steps(state)
-    assert root.attributes == {"map.items": 3, "map.concurrency": 3}
+    assert root.attributes == ON_ROOT | {"map.items": 3, "map.concurrency": 3}
     assert [s.attempt for s in items] == [1, 1, 1, 2, 2, 3]
     assert [s.after for s in items[:3]] == [(), (), ()]
     for retry in items[3:]:
@@ -283,7 +285,7 @@ def test_a_flow_that_routes_for_itself_is_not_flagged(state):
     first >> returns("Second")
     AlwaysOn(first).run({})
     assert rows(state)[2] == ("Second", 0, (1,), "route")
-    assert steps(state)[0].attributes == {}
+    assert steps(state)[0].attributes == ON_ROOT
 
 
 def test_one_flow_in_many_threads_makes_separate_runs(state):
@@ -351,7 +353,7 @@ def test_an_abandoned_run_is_closed_without_marking_another(state):
         abandoned.clear()
         gc.collect()
     assert [(run.root.status, run.root.attributes) for run in runs_of(state)] == [
-        ("CANCELLED", {}),
+        ("CANCELLED", ON_ROOT),
         ("OK", {}),
     ]
 

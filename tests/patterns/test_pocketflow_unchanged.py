@@ -199,7 +199,10 @@ def test_each_run_has_its_own_state_which_nodes_can_annotate():
         pass
     first, second = Run.from_entries(collector.entries)
     assert first.trace_id != second.trace_id == tracing.state.trace_id
-    assert (first.tags, first.root.attributes) == ({"v": 2}, {"input_tokens": 12})
+    assert (first.tags, first.root.attributes) == (
+        {"v": 2},
+        {"framework": "pocketflow", "input_tokens": 12},
+    )
 
 
 @pytest.mark.parametrize("new_state", [lambda: 1 / 0, dict])

@@ -15,12 +15,12 @@ from types import BuiltinFunctionType, ModuleType
 
 from graphagent._adapting import RunningStep, reraise_if_from_signal, set_watcher
 
+from ..support.patcher import Patcher
 from ..support.setup import Setup
 from .futures import patch_joins
 from .libraries import LIBRARIES
 from .locks import patch_locks
 from .loops import patch_asyncio_loop, patch_uvloop
-from .patches import Patches
 from .queues import patch_queues
 from .threads import patch_threads
 from .watcher import step_ends, step_starts
@@ -28,26 +28,23 @@ from .watcher import step_ends, step_starts
 
 def install(setup: Setup) -> None:
     runtime = Runtime(setup)
-    setup.on_stop(runtime.stop)
     if runtime.is_working():
         runtime.start()
 
 
 class Runtime:
-    """The engine's watcher, and the owner of the patches."""
+    """The engine's watcher. If it cannot follow the program, it undoes its patches."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._patches: list[Patches] = []
-        self._is_on = True
 
     def start(self) -> None:
-        patches = self._new_patches(self._setup)
         for patch in (patch_asyncio_loop, patch_joins, patch_queues, patch_locks, patch_threads):
-            patch(patches)
+            patch(self._setup)
         for name, patch_library in {"uvloop": patch_uvloop, **LIBRARIES}.items():
-            self._setup.when_imported(name, partial(self._patch_library, name, patch_library))
+            self._setup.when_imported(name, partial(_patch_library, name, patch_library))
         set_watcher(self)
+        self._setup.on_stop(partial(set_watcher, None))
 
     def before_start(self, step: RunningStep) -> None:
         try:
@@ -69,34 +66,19 @@ class Runtime:
         self._stand_down(f"The runtime failed with {error!r}")
 
     def _stand_down(self, why: str) -> None:
-        if self._is_on:
-            self.stop()
+        if self._setup.is_on:
+            self._setup.undo()
             self._setup.warn(f"{why}, so causes and waits are not watched, and order is inferred")
 
     def is_working(self) -> bool:
         """Asked at each step, since a program may replace asyncio's parts at any time."""
-        if self._is_on and (rival := _rival()):
+        if self._setup.is_on and (rival := _rival()):
             self._stand_down(rival)
-        return self._is_on
+        return self._setup.is_on
 
-    def stop(self) -> None:
-        if self._is_on:
-            self._is_on = False
-            set_watcher(None)
-            for patches in reversed(self._patches):
-                patches.undo()
 
-    def _new_patches(self, setup: Setup) -> Patches:
-        patches = Patches()
-        self._patches.append(patches)
-        setup.on_stop(patches.undo)
-        return patches
-
-    def _patch_library(
-        self, name: str, patch: Callable[[Patches, ModuleType], None], setup: Setup
-    ) -> None:
-        if self._is_on:
-            patch(self._new_patches(setup), sys.modules[name])
+def _patch_library(name: str, patch: Callable[[Patcher, ModuleType], None], setup: Setup) -> None:
+    patch(setup, sys.modules[name])
 
 
 def _rival() -> str | None:

@@ -7,8 +7,8 @@ import asyncio
 from asyncio import tasks
 from typing import Any
 
+from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
-from .patches import Function, Patches
 from .strands import News, Tally, current_strand
 
 _PlainFuture = asyncio.Future
@@ -138,15 +138,15 @@ def _hears_members(leave: Function) -> Function:
     return leave_and_hear
 
 
-def patch_task_group(patches: Patches, group_type: type) -> None:
-    patches.wrap(group_type, "__init__", _keeps_members)
-    patches.wrap(group_type, "__aexit__", _hears_members)
+def patch_task_group(patcher: Patcher, group_type: type) -> None:
+    patcher.wrap(group_type, "__init__", _keeps_members)
+    patcher.wrap(group_type, "__aexit__", _hears_members)
 
 
-def patch_joins(patches: Patches) -> None:
+def patch_joins(patcher: Patcher) -> None:
     gathering = tasks._GatheringFuture  # type: ignore[attr-defined]
     for name, method in (_READERS | _WRITERS).items():
-        patches.replace(gathering, name, method)
-    patches.wrap(gathering, "set_result", _gathers)
-    patches.wrap(tasks, "_wait", _hears_the_done)
-    patch_task_group(patches, asyncio.TaskGroup)
+        patcher.patch(gathering, name, method)
+    patcher.wrap(gathering, "set_result", _gathers)
+    patcher.wrap(tasks, "_wait", _hears_the_done)
+    patch_task_group(patcher, asyncio.TaskGroup)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ..support.patcher import Function, Patcher
 from .futures import patch_task_group
 from .locks import hear_if_set, slot_of_lock, slots_of
-from .patches import Function, Patches, awaits, blocks, resource_of
 from .queues import InOrder
 from .steps import RESOURCES, Resource
 from .strands import News, Strand, current_strand, local
+from .wrappers import awaits, blocks, resource_of
 
 
 class Buffer(deque[Any]):
@@ -64,9 +65,9 @@ def _room_in_stream(stream: Any) -> Resource:
     return resource_of(stream._state, "Queue", stream._state.max_buffer_size)
 
 
-def patch_anyio_streams(patches: Patches, memory: ModuleType) -> None:
-    patches.wrap(memory.MemoryObjectSendStream, "__post_init__", _stamps_stream)
-    patches.wrap(memory.MemoryObjectSendStream, "send", awaits(_room_in_stream))
+def patch_anyio_streams(patcher: Patcher, memory: ModuleType) -> None:
+    patcher.wrap(memory.MemoryObjectSendStream, "__post_init__", _stamps_stream)
+    patcher.wrap(memory.MemoryObjectSendStream, "send", awaits(_room_in_stream))
 
 
 def _awaits_event(wait: Function) -> Function:
@@ -77,7 +78,7 @@ def _awaits_event(wait: Function) -> Function:
     return wait_and_hear
 
 
-def _runs_apart(run_sync: Any) -> Function:
+def _runs_apart(run_sync: Function) -> Function:
     """anyio reuses its threads, and one call must not seem to follow from the one before."""
 
     async def run(backend: type, function: Function, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +88,7 @@ def _runs_apart(run_sync: Any) -> Function:
             local.here.thread = Strand(caller.frontier, caller.step)
             return function(*args)
 
-        return await run_sync.__func__(backend, job, *args, **kwargs)
+        return await run_sync(backend, job, *args, **kwargs)
 
     return run
 
@@ -96,7 +97,7 @@ def _slots_of_limiter(limiter: Any) -> Resource:
     return resource_of(limiter, "CapacityLimiter", limiter.total_tokens)
 
 
-def _patch_anyio_semaphore(patches: Patches, semaphore_type: type) -> None:
+def _patch_anyio_semaphore(patcher: Patcher, semaphore_type: type) -> None:
     capacities: dict[int, int] = {}  # by identity, since it takes no attribute or weak reference
 
     def keeps_capacity(init: Function) -> Function:
@@ -109,20 +110,18 @@ def _patch_anyio_semaphore(patches: Patches, semaphore_type: type) -> None:
         return initialize
 
     acquires = awaits(lambda it: slots_of(it, capacities.get(id(it))), holds=True)
-    patches.wrap(semaphore_type, "__init__", keeps_capacity)
-    patches.wrap(semaphore_type, "acquire", acquires)
+    patcher.wrap(semaphore_type, "__init__", keeps_capacity)
+    patcher.wrap(semaphore_type, "acquire", acquires)
 
 
-def patch_anyio(patches: Patches, backend: ModuleType) -> None:
-    patch_task_group(patches, backend.TaskGroup)
-    patches.wrap(backend.Event, "wait", _awaits_event)
-    patches.wrap(backend.Lock, "acquire", awaits(slot_of_lock))
-    _patch_anyio_semaphore(patches, backend.Semaphore)
+def patch_anyio(patcher: Patcher, backend: ModuleType) -> None:
+    patch_task_group(patcher, backend.TaskGroup)
+    patcher.wrap(backend.Event, "wait", _awaits_event)
+    patcher.wrap(backend.Lock, "acquire", awaits(slot_of_lock))
+    _patch_anyio_semaphore(patcher, backend.Semaphore)
     acquires = awaits(_slots_of_limiter, holds=True)
-    patches.wrap(backend.CapacityLimiter, "acquire_on_behalf_of", acquires)
-    name = "run_sync_in_worker_thread"
-    run = _runs_apart(getattr(backend.AsyncIOBackend, name))
-    patches.replace(backend.AsyncIOBackend, name, classmethod(run))
+    patcher.wrap(backend.CapacityLimiter, "acquire_on_behalf_of", acquires)
+    patcher.wrap(backend.AsyncIOBackend, "run_sync_in_worker_thread", _runs_apart)
 
 
 def _names_pool(assign: Function) -> Function:
@@ -139,32 +138,32 @@ def _pool_of(request: object) -> Resource:
     return getattr(request, "_graphagent_pool", None) or Resource("ConnectionPool", 0, None)
 
 
-def patch_httpcore(patches: Patches, httpcore: ModuleType) -> None:
+def patch_httpcore(patcher: Patcher, httpcore: ModuleType) -> None:
     in_tasks, in_threads = httpcore._async.connection_pool, httpcore._sync.connection_pool
     for pool_type in (in_tasks.AsyncConnectionPool, in_threads.ConnectionPool):
-        patches.wrap(pool_type, "_assign_requests_to_connections", _names_pool)
-    patches.wrap(in_tasks.AsyncPoolRequest, "wait_for_connection", awaits(_pool_of, holds=True))
-    patches.wrap(in_threads.PoolRequest, "wait_for_connection", blocks(_pool_of))
+        patcher.wrap(pool_type, "_assign_requests_to_connections", _names_pool)
+    patcher.wrap(in_tasks.AsyncPoolRequest, "wait_for_connection", awaits(_pool_of, holds=True))
+    patcher.wrap(in_threads.PoolRequest, "wait_for_connection", blocks(_pool_of))
 
 
-def patch_aiohttp(patches: Patches, connector: ModuleType) -> None:
+def patch_aiohttp(patcher: Patcher, connector: ModuleType) -> None:
     waits = awaits(lambda pool: resource_of(pool, "ConnectionPool", pool.limit))
-    patches.wrap(connector.BaseConnector, "_wait_for_available_connection", waits)
+    patcher.wrap(connector.BaseConnector, "_wait_for_available_connection", waits)
 
 
-def patch_urllib3(patches: Patches, pools: ModuleType) -> None:
+def patch_urllib3(patcher: Patcher, pools: ModuleType) -> None:
     waits = blocks(
         lambda pool: resource_of(pool, "ConnectionPool", getattr(pool.pool, "maxsize", 0))
     )
-    patches.wrap(pools.HTTPConnectionPool, "_get_conn", waits)
+    patcher.wrap(pools.HTTPConnectionPool, "_get_conn", waits)
 
 
-def patch_aiolimiter(patches: Patches, aiolimiter: ModuleType) -> None:
+def patch_aiolimiter(patcher: Patcher, aiolimiter: ModuleType) -> None:
     waits = awaits(lambda limiter: resource_of(limiter, "AsyncLimiter", None))
-    patches.wrap(aiolimiter.AsyncLimiter, "acquire", waits)
+    patcher.wrap(aiolimiter.AsyncLimiter, "acquire", waits)
 
 
-LIBRARIES: dict[str, Callable[[Patches, ModuleType], None]] = {
+LIBRARIES: dict[str, Callable[[Patcher, ModuleType], None]] = {
     "aiohttp.connector": patch_aiohttp,
     "aiolimiter": patch_aiolimiter,
     "anyio._backends._asyncio": patch_anyio,

@@ -5,9 +5,10 @@ import threading
 from time import perf_counter_ns as clock
 from typing import Any
 
-from .patches import Function, Patches, attached, awaits, resource_of
+from ..support.patcher import Function, Patcher
 from .steps import Resource
 from .strands import Tally, Waiting, current_strand
+from .wrappers import attached, awaits, resource_of
 
 
 def _stamps_event(set_event: Function) -> Function:
@@ -144,17 +145,17 @@ def _blocks_on_semaphore(acquire: Function) -> Function:
     return acquire_slot
 
 
-def patch_locks(patches: Patches) -> None:
+def patch_locks(patcher: Patcher) -> None:
     for module in (asyncio, threading):
-        patches.wrap(module.Event, "set", _stamps_event)
-        patches.wrap(module.Semaphore, "__init__", _keeps_capacity)
-    patches.wrap(asyncio.Event, "wait", _awaits_event)
-    patches.wrap(asyncio.Barrier, "wait", _awaits_barrier)
-    patches.wrap(asyncio.Lock, "acquire", awaits(slot_of_lock))
-    patches.wrap(asyncio.Semaphore, "acquire", awaits(slots_of_semaphore, holds=True))
-    patches.wrap(threading.Event, "wait", _blocks_on_event)
-    patches.wrap(threading.Barrier, "wait", _blocks_on_barrier)
-    patches.wrap(threading.Condition, "notify", _notifies)
-    patches.wrap(threading.Condition, "wait", _hears_notifier)
-    patches.wrap(threading.Semaphore, "acquire", _blocks_on_semaphore)
-    patches.wrap(threading.Semaphore, "__enter__", _blocks_on_semaphore)
+        patcher.wrap(module.Event, "set", _stamps_event)
+        patcher.wrap(module.Semaphore, "__init__", _keeps_capacity)
+    patcher.wrap(asyncio.Event, "wait", _awaits_event)
+    patcher.wrap(asyncio.Barrier, "wait", _awaits_barrier)
+    patcher.wrap(asyncio.Lock, "acquire", awaits(slot_of_lock))
+    patcher.wrap(asyncio.Semaphore, "acquire", awaits(slots_of_semaphore, holds=True))
+    patcher.wrap(threading.Event, "wait", _blocks_on_event)
+    patcher.wrap(threading.Barrier, "wait", _blocks_on_barrier)
+    patcher.wrap(threading.Condition, "notify", _notifies)
+    patcher.wrap(threading.Condition, "wait", _hears_notifier)
+    patcher.wrap(threading.Semaphore, "acquire", _blocks_on_semaphore)
+    patcher.wrap(threading.Semaphore, "__enter__", _blocks_on_semaphore)

@@ -8,9 +8,9 @@ from time import perf_counter_ns as clock
 from types import ModuleType
 from typing import Any
 
+from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
 from .futures import Future, Task
-from .patches import Function, Patches, a_result, blocks
 from .strands import (
     LONG_BLOCK_NS,
     NO_NEWS,
@@ -21,6 +21,7 @@ from .strands import (
     frontier_of,
     local,
 )
+from .wrappers import a_result, blocks
 
 _LONGEST_DELAY_SECONDS = 3600  # later than this, a timer was set for some time in the past
 _new = object.__new__
@@ -246,27 +247,27 @@ def _hears_nothing(cancel_all_tasks: Function) -> Function:
     return cancel
 
 
-def _patch_loop(patches: Patches, loop_type: type) -> None:
-    patches.wrap(loop_type, "create_task", _makes_our_tasks)
-    patches.wrap(loop_type, "create_future", _makes_our_futures)
-    patches.wrap(loop_type, "run_until_complete", blocks(a_result))
+def _patch_loop(patcher: Patcher, loop_type: type) -> None:
+    patcher.wrap(loop_type, "create_task", _makes_our_tasks)
+    patcher.wrap(loop_type, "create_future", _makes_our_futures)
+    patcher.wrap(loop_type, "run_until_complete", blocks(a_result))
 
 
-def patch_asyncio_loop(patches: Patches) -> None:
-    _patch_loop(patches, asyncio.BaseEventLoop)
-    patches.replace(asyncio.BaseEventLoop, "_call_soon", _call_soon)
-    patches.wrap(asyncio.BaseEventLoop, "call_soon", _schedules_with_news)
-    patches.wrap(events.Handle, "_run", _in_turns)
-    patches.wrap(runners, "_cancel_all_tasks", _hears_nothing)
+def patch_asyncio_loop(patcher: Patcher) -> None:
+    _patch_loop(patcher, asyncio.BaseEventLoop)
+    patcher.patch(asyncio.BaseEventLoop, "_call_soon", _call_soon)
+    patcher.wrap(asyncio.BaseEventLoop, "call_soon", _schedules_with_news)
+    patcher.wrap(events.Handle, "_run", _in_turns)
+    patcher.wrap(runners, "_cancel_all_tasks", _hears_nothing)
     if factory := getattr(asyncio, "eager_task_factory", None):
         # The factory must stay the same function, since programs hold it and anyio inspects it.
         (constructor,) = factory.__closure__
         original, constructor.cell_contents = constructor.cell_contents, _start_eagerly
-        patches.on_undo(lambda: setattr(constructor, "cell_contents", original))
+        patcher.on_stop(lambda: setattr(constructor, "cell_contents", original))
 
 
-def patch_uvloop(patches: Patches, uvloop: ModuleType) -> None:
-    _patch_loop(patches, uvloop.Loop)
-    patches.wrap(uvloop.Loop, "call_soon", _carries_news)
-    patches.wrap(uvloop.Loop, "call_soon_threadsafe", _carries_news)
-    patches.wrap(uvloop.Loop, "call_later", _knows_when_due)
+def patch_uvloop(patcher: Patcher, uvloop: ModuleType) -> None:
+    _patch_loop(patcher, uvloop.Loop)
+    patcher.wrap(uvloop.Loop, "call_soon", _carries_news)
+    patcher.wrap(uvloop.Loop, "call_soon_threadsafe", _carries_news)
+    patcher.wrap(uvloop.Loop, "call_later", _knows_when_due)

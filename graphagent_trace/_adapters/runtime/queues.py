@@ -5,20 +5,10 @@ import queue
 from collections import deque
 from typing import Any
 
-from .patches import (
-    Function,
-    Patches,
-    Wrap,
-    a_result,
-    attached,
-    awaits,
-    blocks,
-    reports,
-    resource_of,
-    tally_of,
-)
+from ..support.patcher import Function, Patcher, Wrap
 from .steps import Resource
 from .strands import News, current_strand
+from .wrappers import a_result, attached, awaits, blocks, reports, resource_of, tally_of
 
 
 class InOrder:
@@ -106,17 +96,17 @@ def _joins_threads(join: Function) -> Function:
     return join_and_hear
 
 
-def patch_queues(patches: Patches) -> None:
+def patch_queues(patcher: Patcher) -> None:
     for module, items, waits, joins in (
         (asyncio, "_queue", awaits, _joins_tasks),
         (queue, "queue", blocks, _joins_threads),
     ):
         stores = {module.Queue: InOrder, module.LifoQueue: LastFirst, module.PriorityQueue: ByItem}
         for queue_type, store in stores.items():
-            patches.wrap(queue_type, "_put", _stamps(store, items))
-            patches.wrap(queue_type, "_get", _hears_stamp(items))
+            patcher.wrap(queue_type, "_put", _stamps(store, items))
+            patcher.wrap(queue_type, "_get", _hears_stamp(items))
         # A getter may be woken for one item and take another, so only the item's news counts.
-        patches.wrap(module.Queue, "get", waits(a_result))
-        patches.wrap(module.Queue, "put", waits(_room_in))
-        patches.wrap(module.Queue, "task_done", reports)
-        patches.wrap(module.Queue, "join", joins)
+        patcher.wrap(module.Queue, "get", waits(a_result))
+        patcher.wrap(module.Queue, "put", waits(_room_in))
+        patcher.wrap(module.Queue, "task_done", reports)
+        patcher.wrap(module.Queue, "join", joins)

@@ -12,9 +12,10 @@ from typing import Any
 
 from graphagent._adapting import current_step, make_current, restore_current
 
+from ..support.patcher import Function, Patcher
 from .futures import hear_all
-from .patches import Function, Patches, resource_of, tally_of
 from .strands import Strand, current_strand, local
+from .wrappers import resource_of, tally_of
 
 
 def _seeds_thread(start: Function) -> Function:
@@ -151,15 +152,15 @@ def _hears_the_done(new: Function) -> Function:
     return new_and_hear
 
 
-def patch_threads(patches: Patches) -> None:
-    patches.wrap(threading.Thread, "start", _seeds_thread)
-    patches.wrap(threading.Thread, "_bootstrap_inner", _adopts_starter)
-    patches.wrap(threading.Thread, "join", _hears_thread)
-    patches.wrap(ThreadPoolExecutor, "submit", _submits_job)
-    patches.wrap(ThreadPoolExecutor, "shutdown", _hears_jobs)
+def patch_threads(patcher: Patcher) -> None:
+    patcher.wrap(threading.Thread, "start", _seeds_thread)
+    patcher.wrap(threading.Thread, "_bootstrap_inner", _adopts_starter)
+    patcher.wrap(threading.Thread, "join", _hears_thread)
+    patcher.wrap(ThreadPoolExecutor, "submit", _submits_job)
+    patcher.wrap(ThreadPoolExecutor, "shutdown", _hears_jobs)
     for name in ("set_result", "set_exception"):
-        patches.wrap(Future, name, _settles)
+        patcher.wrap(Future, name, _settles)
     for name in ("result", "exception"):
-        patches.wrap(Future, name, _reads)
-    patches.wrap(Future, "add_done_callback", _isolates_callback)
-    patches.wrap(_base.DoneAndNotDoneFutures, "__new__", _hears_the_done)
+        patcher.wrap(Future, name, _reads)
+    patcher.wrap(Future, "add_done_callback", _isolates_callback)
+    patcher.wrap(_base.DoneAndNotDoneFutures, "__new__", _hears_the_done)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,9 +10,9 @@ from graphagent import State
 from graphagent._adapting import RunningStep, begin_step, current_step, logger
 
 from .imports import when_imported
+from .patcher import Patcher
 
 _CURRENT: Any = object()
-_ABSENT = object()
 
 ignored_scopes: list[str] = []
 
@@ -21,34 +20,27 @@ Continues = Callable[[], tuple[str | None, str | None]]
 """Gives the trace id and the ``traceparent`` that a new run is to have."""
 
 
-class Request(Protocol):
-    """A handle that has asked for tracing."""
+class Handle(Protocol):
+    """A `Tracing` that is on."""
 
     content: bool
-    joins_any_run: bool
 
     def new_state(self, continues: Continues | None = None) -> State: ...
 
 
-class Setup:
+class Setup(Patcher):
     """One adapter's share of the tracing that is on. `undo` takes back all that it did."""
 
-    def __init__(self, name: str, requests: list[Request]) -> None:
-        """``requests`` is kept up to date by its owner. The latest supplies new runs' States."""
+    def __init__(self, name: str, handles: list[Handle]) -> None:
+        """``handles`` is kept up to date by its owner. The latest supplies new runs' States."""
+        super().__init__()
         self._name = name
-        self._requests = requests
-        self._undo = ExitStack()
-        self.is_on = True
+        self._handles = handles
 
     @property
     def content(self) -> bool:
         """Whether a handle asked for content. A step's ``wants_content`` covers all who may ask."""
-        return any(request.content for request in self._requests)
-
-    @property
-    def joins_any_run(self) -> bool:
-        """Whether steps join the open run even if it is on a State of the program's own."""
-        return any(request.joins_any_run for request in self._requests)
+        return any(handle.content for handle in self._handles)
 
     def begin(
         self,
@@ -59,21 +51,14 @@ class Setup:
         **options: Any,
     ) -> RunningStep:
         """Start a step in ``parent``'s run, or else in a new one. See `begin_step` for options."""
-        request = self._requests[-1] if self._requests else None
+        handle = self._handles[-1] if self._handles else None
         parent = current_step() if parent is _CURRENT else parent
         step = begin_step(
-            name, parent, lambda: request.new_state(continues) if request else State(), **options
+            name, parent, lambda: handle.new_state(continues) if handle else State(), **options
         )
-        if step.parent is None and request is not None and request.content:
+        if step.parent is None and handle is not None and handle.content:
             step.run.keeps_content = True
         return step
-
-    def patch(self, owner: object, name: str, replacement: object) -> None:
-        """Replace an attribute of a class or a module, which must have it."""
-        getattr(owner, name)
-        original = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, replacement)
-        self.on_stop(partial(_restore, owner, name, original, replacement))
 
     def ignore_spans(self, *scope_prefixes: str) -> None:
         """Spans of these instrumentations would repeat this adapter's steps, so they make none."""
@@ -81,12 +66,9 @@ class Setup:
             ignored_scopes.append(prefix)
             self.on_stop(partial(ignored_scopes.remove, prefix))
 
-    def on_stop(self, undo: Callable[[], object]) -> None:
-        self._undo.callback(undo)
-
     def when_imported(self, module: str, install: Callable[[Setup], None]) -> None:
         """Call ``install`` once the module is there. If that fails, only its own work is undone."""
-        part = Setup(module, self._requests)
+        part = Setup(module, self._handles)
         self.on_stop(part.undo)
         self.on_stop(when_imported(module, partial(part.attempt, install)))
 
@@ -101,16 +83,3 @@ class Setup:
 
     def warn(self, text: str) -> None:
         logger.warning("%s", text)
-
-    def undo(self) -> None:
-        self.is_on = False
-        self._undo.close()
-
-
-def _restore(owner: object, name: str, original: object, ours: object) -> None:
-    if vars(owner).get(name) is not ours:
-        return  # another tool has wrapped or replaced ours, and may still call it
-    if original is _ABSENT:
-        delattr(owner, name)
-    else:
-        setattr(owner, name, original)

@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from threading import RLock
 from typing import Self
-from weakref import WeakSet
 
 from graphagent import State, subscribe
 from graphagent._adapting import continue_trace, current_step, keep_all_content, logger
 
-from .setup import Continues, Request, Setup
+from .setup import Continues, Handle, Setup
 
 Install = Callable[[Setup], None]
 
 _lock = RLock()
-_installed: dict[Install, tuple[Setup, list[Request]]] = {}
+_installed: dict[Install, tuple[Setup, list[Handle]]] = {}
 _keeping_all_content: list["Tracing"] = []
-_supplied: WeakSet[object] = WeakSet()
 
 
 class Tracing:
@@ -32,12 +30,10 @@ class Tracing:
         observers: Iterable[object],
         *,
         content: bool = False,
-        joins_any_run: bool = True,
     ) -> None:
         if not isinstance(state, State) and not callable(state):
             raise TypeError(f"state must be a State or a function, not {type(state).__name__}")
         self.content = content
-        self.joins_any_run = joins_any_run
         self._state = state
         self._latest: State | None = None
         observers = list(observers)
@@ -57,8 +53,6 @@ class Tracing:
     def state(self) -> State:
         """The State of the run that the caller is in, or else of the latest one that we opened."""
         step = current_step()
-        while step is not None and not self.joins_any_run and step.run.state not in _supplied:
-            step = step.run.caller
         state: State | None = self._latest if step is None else step.state
         return state or self.new_state()
 
@@ -83,8 +77,6 @@ class Tracing:
             state = State()
         if continues is not None and state is not self._state:
             continue_trace(state, *continues())
-        if not self.joins_any_run:
-            _supplied.add(state)
         self._latest = state
         return state
 
@@ -92,15 +84,15 @@ class Tracing:
         if install in _installed:
             _installed[install][1].append(self)
         else:
-            requests: list[Request] = [self]
-            setup = Setup(name, requests)
-            _installed[install] = setup, requests
+            handles: list[Handle] = [self]
+            setup = Setup(name, handles)
+            _installed[install] = setup, handles
             setup.attempt(install)
 
     def _leave(self, install: Install) -> None:
-        setup, requests = _installed[install]
-        requests.remove(self)
-        if not requests:
+        setup, handles = _installed[install]
+        handles.remove(self)
+        if not handles:
             del _installed[install]
             setup.undo()
 

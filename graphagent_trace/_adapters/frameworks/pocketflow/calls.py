@@ -44,7 +44,7 @@ class Block:
         setup, state, name, options = self._start
         parent = current_step()
         self._way_back = make_current(parent)
-        options = {**options, "joins": setup.joins_any_run, "becomes_current": True}
+        options = {**options, "becomes_current": True}
         if state is None:
             self.step = setup.begin(name, parent=parent, **options)
         else:

@@ -1,49 +1,13 @@
-"""Replacing parts of other libraries in a way that can be undone, and the common wrappers."""
+"""The wrappers that the runtime puts on several libraries' methods."""
 
 from collections.abc import Callable
-from functools import update_wrapper
 from typing import Any, TypeVar
 
+from ..support.patcher import Function, Wrap
 from .steps import Resource
 from .strands import Tally, Waiting, current_strand
 
 T = TypeVar("T")
-Function = Callable[..., Any]
-Wrap = Callable[[Function], Function]
-
-_ABSENT = object()
-
-
-class Patches:
-    """The runtime's own list, since it must also undo them when it stands down before `stop`."""
-
-    def __init__(self) -> None:
-        self._undo: list[Callable[[], None]] = []
-
-    def replace(self, owner: Any, name: str, replacement: object) -> None:
-        original = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, replacement)
-
-        def undo() -> None:
-            if vars(owner).get(name) is not replacement:
-                return  # another library has since put its own there
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        self.on_undo(undo)
-
-    def wrap(self, owner: Any, name: str, wrap: Wrap) -> None:
-        original = getattr(owner, name)
-        self.replace(owner, name, update_wrapper(wrap(original), original))
-
-    def on_undo(self, undo: Callable[[], None]) -> None:
-        self._undo.append(undo)
-
-    def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
 
 
 def attached(owner: object, name: str, make: Callable[[], T]) -> T:
