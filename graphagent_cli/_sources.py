@@ -45,7 +45,12 @@ class Selection:
     prices: Prices | None = None
 
     def accepts(self, run: Run) -> bool:
-        return self._sieve.accepts(run)
+        return self._sieve.accepts(self.priced(run))
+
+    def priced(self, run: Run) -> Run:
+        from msgspec import structs
+
+        return run if self.prices is None else structs.replace(run, prices=self.prices)
 
     def runs(self) -> Iterator[Run]:
         """Streams the runs, in no promised order."""
@@ -73,7 +78,7 @@ class Selection:
 
         runs = self._answer(
             lambda index: index.summaries(self.query, sort, limit=most),
-            lambda runs: largest_first((valued_summary(r, sort, self.prices) for r in runs), most),
+            lambda runs: largest_first((valued_summary(r, sort) for r in runs), most),
             sort,
         )
         if sort is not None and (sort.startswith(ATTRIBUTE) or not values_of(sort, runs[0])):
@@ -86,7 +91,7 @@ class Selection:
 
         groups = self._answer(
             lambda index: index.groups(self.query, field),
-            lambda runs: run_groups((valued_summary(r, field, self.prices) for r in runs), field),
+            lambda runs: run_groups((valued_summary(r, field) for r in runs), field),
             field,
         )
         if all(group.value is None for group in groups):
@@ -94,13 +99,13 @@ class Selection:
         return groups
 
     def stats(self) -> Stats:
-        from graphagent_trace._analysis.stats import priced_stats
+        from graphagent_trace._analysis.stats import stats
 
         if not self._narrows:  # one scan is quicker than building an index
-            return priced_stats(self._scan(), self.prices)
+            return stats(self._scan())
         return self._answer(
             lambda index: [found for found in [index.stats(self.query)] if found.runs],
-            lambda runs: [priced_stats(runs, self.prices)],
+            lambda runs: [stats(runs)],
         )[0]
 
     @contextmanager
@@ -136,7 +141,7 @@ class Selection:
     def _sieve(self) -> Sieve:
         from graphagent_trace._query.filters import Sieve
 
-        return Sieve(self.query, self.prices)
+        return Sieve(self.query)
 
     @property
     def _narrows(self) -> bool:
@@ -191,8 +196,8 @@ class Selection:
         for source in self.sources:
             if not Path(source).exists():
                 raise ValueError(f"{source}: No such file or directory{_advice(source)}")
-        sieve, found = Sieve(self.query, self.prices), False
-        runs = runs_to_search(self.sources, self.query.search)
+        sieve, found = Sieve(self.query), False
+        runs = map(self.priced, runs_to_search(self.sources, self.query.search))
         for run in filter(sieve.accepts, progress(runs, "Reading runs")):
             found = True
             yield run

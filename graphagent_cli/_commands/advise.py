@@ -28,7 +28,7 @@ _NEEDS_WAITS = "Waits for a semaphore, a pool or the event loop are found only b
 @json_option
 def command(selection: Selection, limit: int, as_json: bool) -> None:
     """Say what to change, and what that would save."""
-    from graphagent_trace._analysis.advice import priced_advice
+    from graphagent_trace._analysis.advice import advice
 
     count, has_content, has_waits = 0, False, False
 
@@ -40,7 +40,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
             has_waits = has_waits or run.root.waits is not None
             yield run
 
-    found = priced_advice(runs(), selection.prices)
+    found = advice(runs())
     if as_json:
         print_json(found)
         return

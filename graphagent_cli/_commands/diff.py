@@ -110,7 +110,7 @@ def command(
 
     with _noting_skipped_input() as skipped:
         sides = _runs(selection, before), _runs(selection, after)
-        found, old, new = compare_sides(*sides, selection.prices)
+        found, old, new = compare_sides(*sides)
     if as_json:
         print_json(found)
     else:

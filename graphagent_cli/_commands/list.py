@@ -61,7 +61,7 @@ def _follow(selection: Selection, as_json: bool) -> None:
     from graphagent_trace._analysis.summary import summary_of
 
     chosen = filter(selection.accepts, load(*selection.sources, follow=True))
-    runs = (summary_of(run, selection.prices) for run in chosen)
+    runs = (summary_of(selection.priced(run)) for run in chosen)
     if as_json:
         for run in runs:
             click.echo(msgspec.json.encode(_as_json(run)))

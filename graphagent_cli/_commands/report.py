@@ -21,10 +21,10 @@ from .._terminal import printable
 )
 def command(selection: Selection, output: Path) -> None:
     """Write one HTML file to explore the runs in, offline."""
-    from graphagent_exporters._page.file.write import write_priced_report
+    from graphagent_exporters._page.file.write import write_report
 
     # Or `report -o traces.json`, with the report's name forgotten, would replace the traces.
     if output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter(f"{str(output)!r} does not end in .html", param_hint="'-o'")
-    write_priced_report(selection.runs(), output, selection.prices)
+    write_report(selection.runs(), output)
     click.echo(f"Wrote {printable(str(output))} ({output.stat().st_size / 1e6:.2f} MB)")

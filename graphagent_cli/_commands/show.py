@@ -27,7 +27,7 @@ def command(selection: Selection, everything: bool, step_id: int | None, as_json
     from .._show.page import page
 
     run, terminal = selection.latest(), console()
-    findings = Findings(run, selection.prices)
+    findings = Findings(run)
     step = None if step_id is None else findings.steps.get(step_id)
     if step is None and step_id is not None:
         raise ValueError(f"run {run.id} has no step {step_id}; its last is {run.steps[-1].id}")

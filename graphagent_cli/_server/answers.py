@@ -155,7 +155,7 @@ class Answers:
         if (run := self._catalog.run(asked.run)) is None:
             return None
         detail = run_detail(run, Allowance(MAX_TEXT, MAX_VALUE))
-        return {"row": run_row(summary_of(run, None)), "detail": detail}
+        return {"row": run_row(summary_of(run)), "detail": detail}
 
     def advice(self, asked: Question) -> dict[str, Any]:
         runs = self._remembered_runs(asked.filter, self._stamp(asked.filter))

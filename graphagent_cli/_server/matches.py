@@ -157,7 +157,7 @@ class Search:
             if len(self._hits) >= MAX_HITS and run.id not in self._hits:
                 self._notes = (f"The search stopped at its first {MAX_HITS:,} hits.",)
                 return
-            summary, timeline = summary_of(run, None), Timeline(run)
+            summary, timeline = summary_of(run), Timeline(run)
             figures = figures_of(timeline, summary.causes, summary.calls)
             self._hits[run.id] = _Hit(summary, figures, named_edges(timeline.index))
             stale.discard(run.id)

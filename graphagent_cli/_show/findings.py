@@ -7,8 +7,7 @@ import msgspec
 
 from graphagent._adapting import MAP_ITEMS
 from graphagent_trace import Log, Run, Step, conversations, critical_path, failure_origin, slack
-from graphagent_trace._analysis.advice import priced_advice
-from graphagent_trace._analysis.usage.prices import Prices
+from graphagent_trace._analysis.advice import advice
 from graphagent_trace._analysis.usage.spend import Spend, calls_of, spend_of
 from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL, Usage, usage_of
 from graphagent_trace._model.index import RunIndex
@@ -43,17 +42,17 @@ class Findings:
         end_ns: When its last step ended, or it was last heard of.
     """
 
-    def __init__(self, run: Run, prices: Prices | None) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
         self.index = RunIndex(run)
         self.steps, self.children = self.index.steps, self.index.children
         self.slack = slack(run)
         self.origin = failure_origin(run)
-        usages = usage_of(run, prices)
+        usages = usage_of(run)
         self.models = {step_id: usage.model for step_id, usage in usages.items()}
         self.usage = {step_id: _as_spend(usage) for step_id, usage in usages.items()}
-        self.spend = spend_of(calls_of(run, prices))
-        self.advice = priced_advice(run, prices)
+        self.spend = spend_of(calls_of(run))
+        self.advice = advice(run)
 
         self.path = critical_path(run)
         self.end_ns = max(self.path[-1].end_ns, *self.index.ends.values())

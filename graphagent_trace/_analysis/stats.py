@@ -38,8 +38,7 @@ from .tallies import (
     ScoreTally,
 )
 from .timing.timeline import Timeline, guessed_order_note
-from .usage.prices import Prices
-from .usage.spend import CallKey, Calls, Spend, SpendDetails, calls_of, cost_notes, spend_of
+from .usage.spend import CallKey, Calls, Spend, calls_of, cost_notes, spend_of
 from .usage.steps import UNNAMED_MODEL
 
 OTHER_NODES = "(other nodes)"
@@ -103,7 +102,7 @@ class ErrorGroup(Struct, frozen=True):
     step: int
 
 
-class Stats(SpendDetails, frozen=True):
+class Stats(Spend, frozen=True, kw_only=True):
     """What `stats` found.
 
     Attributes:
@@ -118,20 +117,17 @@ class Stats(SpendDetails, frozen=True):
     runs: int
     steps: int
     failed_runs: int
+    cancelled_runs: int
     partial_runs: int
     latency: Latency | None
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float
     nodes: tuple[NodeStats, ...]
     between_steps_share: float
     paths: tuple[PathStats, ...]
     errors: tuple[ErrorGroup, ...]
     notes: tuple[str, ...]
-    cancelled_runs: int = 0
-    models: tuple[SpendStats, ...] = ()
-    callers: tuple[SpendStats, ...] = ()
-    scores: tuple[ScoreStats, ...] = ()
+    models: tuple[SpendStats, ...]
+    callers: tuple[SpendStats, ...]
+    scores: tuple[ScoreStats, ...]
 
 
 def stats(runs: Iterable[Run | State] | Run | State) -> Stats:
@@ -139,12 +135,8 @@ def stats(runs: Iterable[Run | State] | Run | State) -> Stats:
 
     ``runs`` is read once, and no run is kept.
     """
-    return priced_stats(as_runs(runs), None)
-
-
-def priced_stats(runs: Iterable[Run], prices: Prices | None) -> Stats:
     return stats_from(
-        figures_of(Timeline(run), causes_of(run), calls_of(run, prices)) for run in runs
+        figures_of(Timeline(run), causes_of(run), calls_of(run)) for run in as_runs(runs)
     )
 
 

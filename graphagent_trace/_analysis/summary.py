@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from .._model.run import Run
 from .failures import Cause, causes_of
-from .usage.prices import Prices
 from .usage.spend import Calls, Spend, calls_of, spend_of
 
 
@@ -40,7 +39,7 @@ class RunSummary(Struct, gc=False, array_like=True):
         return spend_of(self.calls)
 
 
-def summary_of(run: Run, prices: Prices | None) -> RunSummary:
+def summary_of(run: Run) -> RunSummary:
     root = run.root
     return RunSummary(
         run.id,
@@ -56,5 +55,5 @@ def summary_of(run: Run, prices: Prices | None) -> RunSummary:
         run.scores,
         sorted({step.node for step in run.steps}),
         causes_of(run),
-        calls_of(run, prices),
+        calls_of(run),
     )

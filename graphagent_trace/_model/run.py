@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from operator import attrgetter
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -24,6 +24,9 @@ from .._schema.records import CONTENT_FIELDS, StepRecord, record_of, step_from_r
 from .._schema.step import Step as Step
 from .._schema.step import Wait as Wait
 from .barriers import with_barrier_waits
+
+if TYPE_CHECKING:
+    from .._analysis.usage.prices import Prices
 
 MISSING_ROOT = "(missing root)"
 
@@ -62,6 +65,7 @@ class Run(Struct, frozen=True):
         notes: What a reader had to repair or guess, for showing to people.
         scores: The latest value of each score that was given to this run or its trace.
         tracestate: The W3C header that came with ``traceparent``.
+        prices: Those of ``--prices``, if it was loaded with them. They are never stored.
     """
 
     id: str
@@ -75,6 +79,7 @@ class Run(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     scores: Mapping[str, bool | float | str] = {}
     tracestate: str | None = None
+    prices: Prices | None = None
 
     @staticmethod
     def from_entries(

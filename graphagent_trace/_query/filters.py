@@ -8,7 +8,6 @@ from itertools import islice
 
 from .._analysis.failures import CauseKey
 from .._analysis.summary import RunSummary, summary_of
-from .._analysis.usage.prices import Prices
 from .._model.run import Run
 from .._schema.ids import otel_ids_meant_by, otel_ids_of
 from .fields import (
@@ -71,9 +70,9 @@ class Query:
 class Sieve:
     """Tests runs against a query, and notes what they held, to explain an empty answer."""
 
-    def __init__(self, query: Query, prices: Prices | None = None) -> None:
+    def __init__(self, query: Query) -> None:
         self.seen = 0
-        self._query, self._prices = query, prices
+        self._query = query
         self._trace_ids = set() if query.trace_id is None else otel_ids_meant_by(query.trace_id)
         self._search = None if query.search is None else _Search(query.search)
         self._fields: set[str] = set()
@@ -100,7 +99,7 @@ class Sieve:
         return hints_for(unmet, self._fields, self._values.__getitem__)
 
     def _meets_conditions(self, run: Run) -> bool:
-        summary = summary_of(run, self._prices)
+        summary = summary_of(run)
         met = [each for each in self._query.where if self._meets(each, run, summary)]
         self._unmet.difference_update(met)
         cause = self._query.cause
@@ -118,11 +117,9 @@ class Sieve:
         return any(map(condition.holds, values))
 
 
-def valued_summary(
-    run: Run, field: str | None, prices: Prices | None
-) -> tuple[RunSummary, Sequence[Value]]:
+def valued_summary(run: Run, field: str | None) -> tuple[RunSummary, Sequence[Value]]:
     """A run's summary, and its values of a field, to sort or group by."""
-    summary = summary_of(run, prices)
+    summary = summary_of(run)
     return summary, [] if field is None else _values(field, run, summary)
 
 

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import msgspec
 
 from .._analysis.summary import RunSummary
-from .._analysis.usage.prices import Prices
 from .._journal.reading import is_journal
 from .._journal.received import holds_received, is_received
 from .._model.index import FlowEdge
@@ -79,8 +78,8 @@ class Catalog:
     A query with a search or an attribute needs whole runs, so it takes about as long as a scan.
 
     Args:
-        folder: Where to keep the index, which must be the only source. Without one, or with
-            ``prices``, the index is temporary.
+        folder: Where to keep the index, which must be the only source. Without one,
+            the index is temporary.
 
     Raises:
         OSError, sqlite3.OperationalError: The index is busy, or cannot be written.
@@ -94,13 +93,11 @@ class Catalog:
         self,
         sources: Iterable[str | os.PathLike[str]],
         folder: Path | None = None,
-        prices: Prices | None = None,
     ) -> None:
         self.version, self.is_whole = 0, True
-        self._prices = prices
         self._places = Places([Path(source) for source in sources], folder)
         self._cleanup = ExitStack()
-        if folder is None or prices is not None:
+        if folder is None:
             folder = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="graphagent-")))
         self._path = folder / INDEX_NAME
         # Two connections, so that answers need not wait for an update.
@@ -251,14 +248,14 @@ class Catalog:
             candidates = self._read(query)
         else:
             candidates = runs_to_search(self._places.existing_sources(), query.search)
-        return filter(Sieve(query, self._prices).accepts, candidates)
+        return filter(Sieve(query).accepts, candidates)
 
     def hits(self, query: Query) -> Iterator[RunSummary]:
         """The summaries of `runs`. Once they have all come, the query's other answers are quick."""
         asked, run_ids = (query, self.version), []
         for run in self.runs(query):
             run_ids.append(run.id)
-            yield valued_summary(run, None, self._prices)[0]
+            yield valued_summary(run, None)[0]
         self._searched = asked, run_ids
 
     def _connect(self) -> None:
@@ -268,7 +265,7 @@ class Catalog:
     def _update(self, progress: Progress, query: Query) -> None:
         if not self._path.exists():
             raise sqlite3.DatabaseError("the index was deleted")
-        updater = Updater(self._writer, self._places, self._prices)
+        updater = Updater(self._writer, self._places)
         try:
             if unrelated := self._unrelated_files(updater, query):
                 updater.update(progress, unrelated)
@@ -297,7 +294,7 @@ class Catalog:
             remove_index(self._path)
             self._connect()
             self.version += 1
-            Updater(self._writer, self._places, self._prices).update(progress)
+            Updater(self._writer, self._places).update(progress)
 
     def _ask(self, question: Callable[[sqlite3.Connection], T]) -> T:
         """Answers from one state of the index, which is built again if it proves damaged."""
@@ -322,7 +319,7 @@ class Catalog:
 
     def _valued(self, query: Query, field: str) -> Iterable[tuple[RunSummary, Sequence[Value]]]:
         if field.startswith(ATTRIBUTE):
-            return (valued_summary(run, field, self._prices) for run in self.runs(query))
+            return (valued_summary(run, field) for run in self.runs(query))
         return self._ask_of(query, lambda rows: list(_with_values(rows, field)))
 
     def _read(self, query: Query, run_ids: list[str] | None = None) -> Iterator[Run]:

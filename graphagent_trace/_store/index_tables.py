@@ -17,7 +17,6 @@ from .._analysis.failures import Cause
 from .._analysis.figures import Figures, Shape, figures_of
 from .._analysis.summary import RunSummary, summary_of
 from .._analysis.timing.timeline import Timeline
-from .._analysis.usage.prices import Prices
 from .._journal.received import journal_keys, received_key
 from .._journal.scores import ScoreValue
 from .._model.index import FlowEdge
@@ -168,14 +167,14 @@ class NewRun(NamedTuple):
     run: Run
 
 
-def insert_runs(db: sqlite3.Connection, new: Sequence[NewRun], prices: Prices | None) -> range:
+def insert_runs(db: sqlite3.Connection, new: Sequence[NewRun]) -> range:
     """Adds runs, without their scores, and gives their rows' ids.
 
     Each stage goes through all of them, which keeps its code in the processor's cache.
     """
     (first,) = db.execute("SELECT coalesce(max(id), 0) + 1 FROM runs").fetchone()
     ids, runs = range(first, first + len(new)), [each.run for each in new]
-    summaries = [summary_of(run, prices) for run in runs]
+    summaries = [summary_of(run) for run in runs]
     timelines = list(map(Timeline, runs))
     stored = list(map(encode, summaries))
     tables: dict[str, Iterable[Sequence[object]]] = {

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from msgspec.json import decode
 
-from .._analysis.usage.prices import Prices
 from .._journal.places import Tail
 from .._journal.reading import OpenRuns, PlacedRun, is_journal
 from .._journal.received import holds_received, received_pieces
@@ -84,8 +83,8 @@ class FileChange(NamedTuple):
 
 
 class Updater:
-    def __init__(self, db: sqlite3.Connection, places: Places, prices: Prices | None) -> None:
-        self._db, self._places, self._prices = db, places, prices
+    def __init__(self, db: sqlite3.Connection, places: Places) -> None:
+        self._db, self._places = db, places
         self._stale: set[tuple[str, str]] = set()  # the origin and unit of runs to read again
         self._rescored: set[str] = set()
         self._twins: set[str] = set()  # the keys of runs that came or went
@@ -274,7 +273,7 @@ class Updater:
     def _insert_batch(self) -> None:
         batch, self._batch, self._batch_steps = self._batch, [], 0
         if batch:
-            for row_id, new in zip(insert_runs(self._db, batch, self._prices), batch, strict=True):
+            for row_id, new in zip(insert_runs(self._db, batch), batch, strict=True):
                 if new.run.scores or self._has_scores:
                     self._score(row_id)
 

@@ -7,19 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from graphagent import Flow, Graph, Map, Node, State
-from graphagent_trace import Stats, failure_origin, load, stats
+from graphagent_trace import failure_origin, load, stats
 from simulated_runs import agent_runs, error, flow, simulate, step
 from support import node
 
 
 def by_name(found):
     return {row.node: row for row in found.nodes}
-
-
-def test_stats_takes_its_first_fields_by_position():
-    made = Stats(1, 2, 0, 0, None, 30, 40, 0.5, (), 1.0, (), (), ("a note",))
-    assert (made.input_tokens, made.output_tokens, made.cost_usd) == (30, 40, 0.5)
-    assert (made.between_steps_share, made.notes, made.calls) == (1.0, ("a note",), 0)
 
 
 def test_times_and_rates_of_a_known_run():

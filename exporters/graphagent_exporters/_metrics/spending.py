@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from graphagent_trace import Run, Step
-from graphagent_trace._analysis.usage.prices import Prices
 from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL, Usage, usage_of
 from graphagent_trace._schema.genai import declared_kind
 
@@ -42,7 +41,6 @@ class Spending:
 
     def __init__(self, meter: Meter, labels: Labels) -> None:
         self.labels = labels
-        self._prices = Prices()
         self._unpriced: set[str] = set()
         self._start_afresh()
         _all.add(self)
@@ -99,7 +97,7 @@ class Spending:
         if len(run.counted) == len(run.steps):
             return
         steps = {step.id: step for step in sorted(run.steps, key=attrgetter("id"))}
-        for step_id, usage in usage_of(Run("", "", tuple(steps.values())), self._prices).items():
+        for step_id, usage in usage_of(Run("", "", tuple(steps.values()))).items():
             if step_id not in run.counted:
                 self._count_call(run.flow, _caller(steps[step_id], steps), usage)
         run.counted.update(steps)

@@ -7,9 +7,8 @@ from itertools import islice
 from typing import Any
 
 from graphagent_trace import Run, Segment, Step, Wait, critical_path, failure_origin, slack
-from graphagent_trace._analysis.advice import priced_advice
+from graphagent_trace._analysis.advice import advice
 from graphagent_trace._analysis.timing.timeline import order_is_guessed
-from graphagent_trace._analysis.usage.prices import Prices
 from graphagent_trace._analysis.usage.steps import usage_of
 
 from .conversation import Talk, content_of
@@ -26,21 +25,19 @@ MAX_ATTRIBUTES = 128
 MAX_WAITS = 20
 
 
-def run_detail(
-    run: Run, allowance: Allowance, prices: Prices | None = None, *, advise: bool = True
-) -> dict[str, Any]:
-    detail = _Detail(run, allowance, prices).build()
-    if advise and len(run.steps) <= MAX_STEPS and (advice := priced_advice([run], prices)):
-        detail["advice"] = plain(advice, MAX_NOTE)
+def run_detail(run: Run, allowance: Allowance, *, advise: bool = True) -> dict[str, Any]:
+    detail = _Detail(run, allowance).build()
+    if advise and len(run.steps) <= MAX_STEPS and (found := advice([run])):
+        detail["advice"] = plain(found, MAX_NOTE)
     return detail
 
 
 class _Detail:
-    def __init__(self, run: Run, allowance: Allowance, prices: Prices | None) -> None:
+    def __init__(self, run: Run, allowance: Allowance) -> None:
         self.run, self.allowance = run, allowance
         self._text = allowance.text
         self.talk = Talk(run, allowance)  # first, so that the conversation has the text it needs
-        self.usage = usage_of(run, prices)
+        self.usage = usage_of(run)
         self.graph = RunGraph(run)
         self.slack = slack(run)
         self.segments: defaultdict[int, list[Segment]] = defaultdict(list)

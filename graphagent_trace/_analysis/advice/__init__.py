@@ -9,7 +9,6 @@ from graphagent import State
 from ..._model.assembly import as_runs
 from ..._model.run import Run
 from ..timing.timeline import guessed_order_note
-from ..usage.prices import Prices
 from .findings import Finding, findings_in
 from .wording import CAUTIONS, advice_text
 
@@ -49,15 +48,11 @@ def advice(runs: Iterable[Run | State] | Run | State) -> list[Advice]:
     Each saving comes from replaying the runs with that one change. Time is advised on only if the
     runs that have the fault would gain 10 ms and 2% on average. The runs are read once.
     """
-    return priced_advice(runs, None)
-
-
-def priced_advice(runs: Iterable[Run | State] | Run | State, prices: Prices | None) -> list[Advice]:
     totals: dict[Hashable, _Total] = {}
     count = 0
     for run in as_runs(runs):
         count += 1
-        for finding in findings_in(run, prices):
+        for finding in findings_in(run):
             key = finding.kind, finding.subject
             if key not in totals:
                 if len(totals) == MOST_SUBJECTS:

@@ -12,7 +12,6 @@ from ..timing.guesses import PROMPT_NS
 from ..timing.limits import Limit
 from ..timing.simulation import Replay
 from ..timing.timeline import Timeline
-from ..usage.prices import Prices
 from ..usage.steps import Usage, unpriced_models, usage_of
 from .independence import independent_series
 from .repeats import repeated_calls
@@ -46,8 +45,8 @@ class Finding(NamedTuple):
     notes: tuple[str, ...]
 
 
-def findings_in(run: Run, prices: Prices | None) -> Iterator[Finding]:
-    finder = _Finder(run, prices)
+def findings_in(run: Run) -> Iterator[Finding]:
+    finder = _Finder(run)
     yield from finder.barriers()
     yield from finder.limits()
     yield from finder.blocking()
@@ -58,8 +57,8 @@ def findings_in(run: Run, prices: Prices | None) -> Iterator[Finding]:
 
 
 class _Finder:
-    def __init__(self, run: Run, prices: Prices | None) -> None:
-        self.run, self.prices = run, prices
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.timeline = Timeline(run)
         self.index = self.timeline.index
 
@@ -169,7 +168,7 @@ class _Finder:
 
     @cached_property
     def _usage(self) -> dict[int, Usage]:
-        return usage_of(self.run, self.prices)
+        return usage_of(self.run)
 
     def _longest(self, groups: Mapping[_Subject, list[Step]]) -> list[tuple[_Subject, list[Step]]]:
         ends = self.index.ends

@@ -13,7 +13,6 @@ from ..._model.assembly import as_runs
 from ..._model.run import Run
 from ..timing.parallelism import Overlap, seconds_lost
 from ..timing.timeline import guessed_order_note
-from ..usage.prices import Prices
 from ..usage.spend import cost_notes
 from .effects import Effects
 from .measures import MOST_RUNS, Measure, Side
@@ -105,15 +104,13 @@ def diff(
     Raises:
         ValueError: A side has no runs.
     """
-    return compare_sides(as_runs(before), as_runs(after), None)[0]
+    return compare_sides(as_runs(before), as_runs(after))[0]
 
 
-def compare_sides(
-    before: Iterable[Run], after: Iterable[Run], prices: Prices | None
-) -> tuple[Diff, Side, Side]:
+def compare_sides(before: Iterable[Run], after: Iterable[Run]) -> tuple[Diff, Side, Side]:
     """`diff`, with the sides as it read them."""
     numbers: dict[Measure, int] = {}
-    old, new = Side(before, numbers, prices), Side(after, numbers, prices)
+    old, new = Side(before, numbers), Side(after, numbers)
     for name, side in (("before", old), ("after", new)):
         if not side.count:
             raise ValueError(f"there are no runs {name} the change")

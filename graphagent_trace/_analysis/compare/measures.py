@@ -12,7 +12,6 @@ from ..._model.run import Run
 from ..failures import failure_origin, own_failures
 from ..timing.parallelism import Overlap, overlap_of
 from ..timing.timeline import Timeline
-from ..usage.prices import Prices
 from ..usage.spend import Calls, calls_of, spend_of
 
 MOST_RUNS = 10_000
@@ -52,9 +51,7 @@ class Side:
         timelines: Some of the runs themselves, to replay.
     """
 
-    def __init__(
-        self, runs: Iterable[Run], numbers: dict[Measure, int], prices: Prices | None
-    ) -> None:
+    def __init__(self, runs: Iterable[Run], numbers: dict[Measure, int]) -> None:
         self.count = self.partial = self.guessed = self.with_usage = 0
         self.scored: Counter[str] = Counter()
         self.estimated = False
@@ -69,7 +66,7 @@ class Side:
             timeline = Timeline(run)
             self.guessed += timeline.guessed
             self.scored.update(n for n, value in run.scores.items() if not isinstance(value, str))
-            calls = calls_of(run, prices)
+            calls = calls_of(run)
             spend = spend_of(calls)
             self.with_usage += bool(spend.tokens or spend.cost_usd)
             self.estimated |= spend.cost_estimated

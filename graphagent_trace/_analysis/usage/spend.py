@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from ..._model.run import Run, Step
-from .prices import Prices
 from .steps import UNNAMED_MODEL, Usage, steps_with_usage
 
 _PICO = 10**12
@@ -46,12 +45,11 @@ CALL_NAMES = Calls.__struct_fields__.index("count")
 """How many of the fields are names. The rest add up."""
 
 
-class SpendDetails(Struct, frozen=True, kw_only=True):
-    """What some model calls used, apart from the totals that a subclass adds.
-
-    `Stats` cannot inherit the totals, since it takes them by position among its own fields.
+class Spend(Struct, frozen=True, kw_only=True):
+    """What some model calls used.
 
     Attributes:
+        cost_usd: Of the calls whose cost is known.
         cache_read_tokens, cache_write_tokens: Parts of ``input_tokens``.
         reasoning_tokens: Part of ``output_tokens``.
         cost_estimated: Whether any of ``cost_usd`` was worked out from a list of prices.
@@ -60,20 +58,15 @@ class SpendDetails(Struct, frozen=True, kw_only=True):
     """
 
     calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     cost_estimated: bool = False
     unpriced_models: tuple[str, ...] = ()
     first_token_seconds: float | None = None
-
-
-class Spend(SpendDetails, frozen=True, kw_only=True):
-    """What some model calls used. ``cost_usd`` is of the calls whose cost is known."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost_usd: float = 0.0
 
     @property
     def tokens(self) -> int:
@@ -91,8 +84,8 @@ class Spend(SpendDetails, frozen=True, kw_only=True):
         return None if self.unpriced_models else self.known_cost
 
 
-def calls_of(run: Run, prices: Prices | None) -> list[Calls]:
-    used = steps_with_usage(run, prices)
+def calls_of(run: Run) -> list[Calls]:
+    used = steps_with_usage(run)
     callers: dict[int | None, Step] = {}
     found: dict[CallKey, Calls] = {}
     for step, usage in used:

@@ -43,19 +43,17 @@ class Usage(Struct, frozen=True, gc=False):
         return self.cost_usd is None and self.tokens > 0
 
 
-def usage_of(run: Run, prices: Prices | None = None, *, estimate: bool = True) -> dict[int, Usage]:
+def usage_of(run: Run, *, estimate: bool = True) -> dict[int, Usage]:
     """The usage of each step that has any, by id.
 
-    Where no cost was recorded it is estimated from ``prices``, or else from genai-prices alone.
+    Where no cost was recorded it is estimated from ``run.prices``, or else from genai-prices alone.
     """
-    return {step.id: usage for step, usage in steps_with_usage(run, prices, estimate=estimate)}
+    return {step.id: usage for step, usage in steps_with_usage(run, estimate=estimate)}
 
 
-def steps_with_usage(
-    run: Run, prices: Prices | None, *, estimate: bool = True
-) -> list[tuple[Step, Usage]]:
+def steps_with_usage(run: Run, *, estimate: bool = True) -> list[tuple[Step, Usage]]:
     """The same, with the steps themselves."""
-    prices = prices or _default_prices()
+    prices = run.prices or _default_prices()
     by_id: dict[int | None, Step] = {}
     used = []
     for step, amounts in _own_amounts(run):

@@ -9,9 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from graphagent_trace import Run, stats, what_if
-from graphagent_trace._analysis.advice import priced_advice
+from graphagent_trace._analysis.advice import advice
 from graphagent_trace._analysis.compare.diff import compare_sides
-from graphagent_trace._analysis.usage.prices import Prices
 
 from ..overview import MAX_NOTE, diff_view
 from ..rows import MAX_TAGS
@@ -46,7 +45,7 @@ class Sample:
             negative_lot, _, weight, _ = heappop(self._heap)
             self._highest_lot, self._weight = -negative_lot, self._weight - weight
 
-    def answers(self, prices: Prices | None) -> list[dict[str, Any]]:
+    def answers(self) -> list[dict[str, Any]]:
         """For each of the commonest flows."""
         flows = defaultdict(list)
         for *_, run in sorted(self._heap):
@@ -55,9 +54,9 @@ class Sample:
             {
                 "flow": clipped(name),
                 "runs": len(runs),
-                "advice": plain(priced_advice(runs, prices), MAX_NOTE),
+                "advice": plain(advice(runs), MAX_NOTE),
                 "whatIfs": list(_what_ifs(runs)),
-                "comparisons": list(islice(_comparisons(runs, prices), MAX_COMPARISONS)),
+                "comparisons": list(islice(_comparisons(runs), MAX_COMPARISONS)),
             }
             for name, runs in sorted(flows.items(), key=lambda flow: -len(flow[1]))[:MAX_FLOWS]
         ]
@@ -73,7 +72,7 @@ def _what_ifs(runs: list[Run]) -> Iterator[tuple[str, float, Any]]:
                 yield clipped(node), factor, plain(found, MAX_NOTE)
 
 
-def _comparisons(runs: list[Run], prices: Prices | None) -> Iterator[tuple[str, str, Any]]:
+def _comparisons(runs: list[Run]) -> Iterator[tuple[str, str, Any]]:
     """Between the values of each tag that has few, the earlier first."""
     tags: defaultdict[str, defaultdict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in sorted(runs, key=lambda run: run.root.start_ns):
@@ -82,5 +81,5 @@ def _comparisons(runs: list[Run], prices: Prices | None) -> Iterator[tuple[str, 
     for sides in sorted(tags.values(), key=len):
         if len(sides) <= MAX_TAG_VALUES:
             for before, after in combinations(sides, 2):
-                found = compare_sides(sides[before], sides[after], prices)[0]
+                found = compare_sides(sides[before], sides[after])[0]
                 yield before, after, diff_view(found)

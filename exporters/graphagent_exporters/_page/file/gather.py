@@ -11,7 +11,6 @@ from graphagent_trace._analysis.figures import Figures, Shape, figures_of
 from graphagent_trace._analysis.stats import stats_from
 from graphagent_trace._analysis.summary import summary_of
 from graphagent_trace._analysis.timing.timeline import Timeline
-from graphagent_trace._analysis.usage.prices import Prices
 
 from ..overview import NamedEdge, error_rows, flow_view, named_edges, totals_view
 from ..text import script_json
@@ -34,9 +33,9 @@ class Gathered(NamedTuple):
     has_content: bool
 
 
-def gather(runs: Iterable[Run | State] | Run | State, room: int, prices: Prices | None) -> Gathered:
+def gather(runs: Iterable[Run | State] | Run | State, room: int) -> Gathered:
     """All of it fits in about ``room`` bytes."""
-    seen = _Seen(room, prices)
+    seen = _Seen(room)
     totals = stats_from(seen.watch(_each_run(runs)))
     if not totals.runs:
         raise ValueError("there are no runs to report on")
@@ -45,7 +44,7 @@ def gather(runs: Iterable[Run | State] | Run | State, room: int, prices: Prices 
         "isOneFlow": len(seen.names) == 1,
         **flow_view(totals, seen.edges),
         "errors": error_rows([(min(seen.names), totals)]),
-        "answers": seen.sample.answers(prices),
+        "answers": seen.sample.answers(),
     }
     data["hasMoreEdges"] |= seen.forgot_edges
     room -= len(script_json(data))
@@ -70,8 +69,8 @@ def gather(runs: Iterable[Run | State] | Run | State, room: int, prices: Prices 
 class _Seen:
     """What the page needs beyond `stats`, noted as the runs pass on their way there."""
 
-    def __init__(self, room: int, prices: Prices | None) -> None:
-        self._room, self._prices = room, prices
+    def __init__(self, room: int) -> None:
+        self._room = room
         self.names: set[str] = set()  # two are enough to tell that there are several
         self.latest: list[Listed] = []  # a heap
         self.kept: list[Detailed] = []
@@ -83,7 +82,7 @@ class _Seen:
         batch: list[tuple[Listed, Run]] = []
         size = 0
         for arrival, run in enumerate(runs):
-            summary, timeline = summary_of(run, self._prices), Timeline(run)
+            summary, timeline = summary_of(run), Timeline(run)
             shape, figures = figures_of(timeline, summary.causes, summary.calls)
             yield shape, figures
             edges = named_edges(timeline.index)
@@ -110,7 +109,7 @@ class _Seen:
     def _choose(self, batch: list[tuple[Listed, Run]]) -> None:
         # The list comes first, so a detail that it would push out is not worth making.
         list_size = min(sum(len(row.own) for row in self.latest), int(self._room * LIST_SHARE))
-        self.kept = most_telling(self.kept, batch, self._room - list_size, self._prices)
+        self.kept = most_telling(self.kept, batch, self._room - list_size)
 
 
 def _each_run(source: Iterable[Run | State] | Run | State) -> Iterator[Run]:

@@ -5,7 +5,6 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from graphagent_trace import Run
-from graphagent_trace._analysis.usage.prices import Prices
 
 from ..detail import run_detail
 from ..text import Allowance, script_json
@@ -29,9 +28,7 @@ class Detailed(NamedTuple):
         return len(self.json) + _MARKUP_BYTES
 
 
-def most_telling(
-    kept: list[Detailed], new: list[tuple[Listed, Run]], room: int, prices: Prices | None
-) -> list[Detailed]:
+def most_telling(kept: list[Detailed], new: list[tuple[Listed, Run]], room: int) -> list[Detailed]:
     """The best of those ``kept`` so far and the ``new`` that fit in ``room`` bytes, best first."""
     encoded = {each.listed.arrival: each.json for each in kept}
     runs = {listed.arrival: run for listed, run in new}
@@ -42,7 +39,7 @@ def most_telling(
         json = encoded.get(listed.arrival)
         if json is None:
             allowance, advise = Allowance(MAX_TEXT, MAX_VALUE), len(chosen) < MAX_ADVISED
-            json = script_json(run_detail(runs[listed.arrival], allowance, prices, advise=advise))
+            json = script_json(run_detail(runs[listed.arrival], allowance, advise=advise))
         detailed = Detailed(listed, reason, json)
         room -= detailed.size
         if len(chosen) == MAX_RUNS or (chosen and room < 0):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from graphagent import State
 from graphagent_trace import Run
-from graphagent_trace._analysis.usage.prices import Prices
 from graphagent_trace._files import replace_file
 
 from ..render import render_page
@@ -24,18 +23,12 @@ def write_report(runs: Iterable[Run | State] | Run | State, path: str | os.PathL
     Raises:
         ValueError: If there is no run, or ``path`` is not that of a regular file in a folder.
     """
-    write_priced_report(runs, path, None)
-
-
-def write_priced_report(
-    runs: Iterable[Run | State] | Run | State, path: str | os.PathLike[str], prices: Prices | None
-) -> None:
     target = Path(os.path.realpath(path))
     # Said now, and not after all the runs have been read.
     if not target.parent.is_dir():
         raise ValueError(f"{os.fspath(path)}: its folder does not exist")
     if target.exists() and not target.is_file():
         raise ValueError(f"{os.fspath(path)}: is not a regular file")
-    found = gather(runs, MAX_FILE_BYTES - len(render_page("").html.encode()), prices)
+    found = gather(runs, MAX_FILE_BYTES - len(render_page("").html.encode()))
     page = render_page(found.data, found.details).html
     replace_file(path, [page.encode()], lambda: found.has_content)
