@@ -113,7 +113,7 @@ def main():
         for seed in SEEDS:
             with edges_for(rival, seed):
                 began = time.process_time()
-                model = OutcomeModel.train(training, seed=seed)
+                model = OutcomeModel.train(training, method="gnn", seed=seed)
                 trained = time.process_time()
                 results.append(measure(model, questions, test))
         rows.append(row(rival, results))

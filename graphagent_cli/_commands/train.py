@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @click.option(
     "--method",
     type=click.Choice(["statistics", "linear", "gnn"]),
-    help="Only gnn needs torch.  [default: statistics; with --outcome, gnn]",
+    help="Only gnn needs torch.  [default: statistics; with --outcome, linear]",
 )
 @group_by_option
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Seeds the training.")
@@ -58,7 +58,7 @@ def command(
     if outcome:
         if method == "statistics":
             raise click.UsageError("with --outcome, --method is linear or gnn")
-        _train_outcome(selection, output, label or "failed", method or "gnn", group_by, seed)
+        _train_outcome(selection, output, label or "failed", method or "linear", group_by, seed)
     elif method == "linear" or label is not None:
         raise click.UsageError("--method linear and --label need --outcome")
     else:
@@ -96,10 +96,7 @@ def _train_outcome(
 
     runs, meaning = labelled_runs(selection.runs(), label)
     warn_if_unused(group_by, any(run.tags.get(group_by or "") is not None for run in runs))
-    try:
-        OutcomeModel.train(runs, method=method, label=label, seed=seed).save(output)
-    except ImportError as error:
-        raise ImportError(f"{error}; or use --method linear") from None
+    OutcomeModel.train(runs, method=method, label=label, seed=seed).save(output)
     click.echo(printable(f"Wrote an outcome model to {output}"))
     if (score := meaning.score) is None:
         click.echo("It predicts failure, and is tested at the start of a random step of each run.")

@@ -9,7 +9,7 @@ from graphagent._adapting import UNWIRED_ACTION
 from graphagent_trace._analysis.timing.timeline import order_is_guessed
 from graphagent_trace._analysis.usage.spend import cost_notes
 from graphagent_trace._content.messages import conversations_of
-from graphagent_trace._readers.foreign import GUESSED_ORDER
+from graphagent_trace._model.run import GUESSED_ORDER
 from graphagent_trace._schema.ids import otel_ids_of
 
 from .._terminal import duration, printable

@@ -19,11 +19,12 @@ from msgspec import Struct
 from .._model.run import Run
 from .._readers.files import TraceFile, Warn, cause_of, warn_skipped
 from .._readers.foreign import foreign_run_id
-from .._readers.raw_span import Event, Nanoseconds, RawLog, RawSpan, Record
 from .._readers.span_runs import Trace, warn_of_stray_logs
 from .._schema.conventions import RUN
+from .._schema.raw_span import Event, Nanoseconds, RawLog, RawSpan, Record
 
-RECEIVED_VERSION = 1
+RECEIVED_VERSION = 2
+"""Version 1 is the same, but for spans' links."""
 RECEIVED_HEADER = b'{"format":"graphagent-received","version":%d}\n' % RECEIVED_VERSION
 
 _NAME = re.compile(r"received-\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d{8,}\.jsonl")
@@ -42,6 +43,7 @@ class _Span(Struct, array_like=True, gc=False):
     error: str | None
     attributes: dict[str, Any]
     events: tuple[Event, ...]
+    links: tuple[str, ...] = ()
 
 
 class _Program(Struct, gc=False):
@@ -188,7 +190,7 @@ def _lines(
             if line.endswith(b"\n"):
                 yield found[1].decode(), offset, line
         elif header := _HEADER.match(line):
-            if header[1] != b"%d" % RECEIVED_VERSION:
+            if header[1] not in (b"1", b"%d" % RECEIVED_VERSION):
                 version = header[1][:20].decode()
                 raise ValueError(
                     f"{name}: version {version} of received spans is unknown; upgrade graphagent"
@@ -224,6 +226,7 @@ def _records(line: _Line) -> Iterator[Record]:
                 kind=span.kind,
                 error=span.error,
                 events=span.events,
+                links=span.links,
             )
     for span_id, event in line.logs:
         yield RawLog(line.trace, span_id, event)

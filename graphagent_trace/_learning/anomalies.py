@@ -140,7 +140,7 @@ class AnomalyModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, atomically."""
-        write_model(path, FORMAT, 2 if self._learned.logs else 1, self._learned)
+        write_model(path, FORMAT, self._learned)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -64,7 +64,7 @@ class OutcomeModel:
         cls,
         runs: Iterable[Run | State] | State,
         *,
-        method: Method = "gnn",
+        method: Method = "linear",
         label: str = "failed",
         seed: int = 0,
     ) -> Self:
@@ -109,11 +109,7 @@ class OutcomeModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, atomically."""
-        learned = self._learned
-        if learned.gnn is not None and learned.label.score is None:
-            write_model(path, FORMAT, 1, learned.gnn)
-        else:
-            write_model(path, FORMAT, 2, learned)
+        write_model(path, FORMAT, self._learned)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

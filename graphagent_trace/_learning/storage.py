@@ -1,7 +1,4 @@
-"""A saved model is one JSON document: a format, a version and plain data.
-
-A model is written in the earliest version that can hold it, so that older releases read it too.
-"""
+"""A saved model is one JSON document: a format, a version and plain data."""
 
 import os
 from collections.abc import Mapping
@@ -14,6 +11,7 @@ from .._files import replace_file
 
 T = TypeVar("T")
 
+VERSION = 2
 FORMATS = {
     "graphagent-anomaly-model": "an anomaly model",
     "graphagent-outcome-model": "an outcome model",
@@ -26,14 +24,12 @@ class Document(msgspec.Struct):
     model: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def write_model(
-    path: str | os.PathLike[str], format_name: str, version: int, model: object
-) -> None:
+def write_model(path: str | os.PathLike[str], format_name: str, model: object) -> None:
     """Leaves either the whole model at ``path`` or what was there before."""
     target = Path(path)
     if target.exists() and not target.is_file():
         raise ValueError(f"{path}: a model can replace only an ordinary file")
-    document = Document(format_name, version, msgspec.Raw(msgspec.json.encode(model)))
+    document = Document(format_name, VERSION, msgspec.Raw(msgspec.json.encode(model)))
     replace_file(path, [msgspec.json.encode(document), b"\n"])
 
 

@@ -20,6 +20,7 @@ from graphagent._adapting import (
     UNPLACED_CALLS,
 )
 
+from .._schema.foreign_spans import score_of
 from .._schema.records import CONTENT_FIELDS, StepRecord, record_of, step_from_record
 from .._schema.step import Step as Step
 from .._schema.step import Wait as Wait
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from .._analysis.usage.prices import Prices
 
 MISSING_ROOT = "(missing root)"
+GUESSED_ORDER = "The order of steps was guessed from their timing"
 
 # Notebooks ask the Run itself for its picture. The view is named, since no model imports a view.
 _NOTEBOOK_VIEW = "graphagent_trace._views.notebook:to_html"
@@ -173,12 +175,13 @@ class RunBuilder:
         steps = with_barrier_waits([self.steps[step_id] for step_id in sorted(self.steps)])
         logs = tuple(sorted(self.logs, key=attrgetter("time_ns")))
         notes = self.notes + loss_notes(steps)
+        scores = logged_scores(logs) if logs else {}
         trace_id = self.trace_id or self.run_id
         root = self.root
         if root is None:
             start_ns = min([step.start_ns for step in steps] + [log.time_ns for log in logs])
             steps = (missing_root(start_ns), *steps)
-            return Run(self.run_id, trace_id, steps, logs, partial=True, notes=notes)
+            return Run(self.run_id, trace_id, steps, logs, partial=True, notes=notes, scores=scores)
         return Run(
             self.run_id,
             root.trace_id or trace_id,
@@ -189,8 +192,14 @@ class RunBuilder:
             root.traceparent,
             partial=len(steps) < root.step_count or None in [s.end_ns for s in steps],
             notes=notes,
+            scores=scores,
             tracestate=root.tracestate,
         )
+
+
+def logged_scores(logs: Iterable[Log]) -> dict[str, bool | float | str]:
+    """The latest result of each evaluator, among logs that are in time order."""
+    return dict(score for log in logs if (score := score_of(log.text, log.attributes)))
 
 
 def missing_root(start_ns: int) -> Step:

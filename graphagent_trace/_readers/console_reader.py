@@ -10,9 +10,19 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from .._schema.raw_span import (
+    LATEST_NS,
+    Event,
+    RawLog,
+    RawSpan,
+    Record,
+    link_to,
+    log_event,
+    plain_float,
+    usual_id,
+)
 from .files import TraceFile, cause_of
 from .json_text import LineNumbers
-from .raw_span import LATEST_NS, Event, RawLog, RawSpan, Record, log_event, plain_float, usual_id
 
 _ID = re.compile(rb'"trace_id"\s*:\s*"0x')
 _KEYS = re.compile(rb'"(?:kind"\s*:\s*"SpanKind\.|severity_number"\s*:)')
@@ -26,6 +36,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 class Context(Struct):
     trace_id: str
     span_id: str
+
+
+class Link(Struct):
+    context: Context
 
 
 class Status(Struct):
@@ -53,6 +67,7 @@ class Span(Struct):
     status: Status | None = None
     attributes: dict[str, Any] | None = None
     events: list[SpanEvent] = []
+    links: list[Link] = []
     resource: Resource | None = None
 
 
@@ -93,7 +108,7 @@ def console_records(file: TraceFile, content: bytes) -> Iterator[Record]:
 
 def _first_record(text: bytes) -> tuple[Record | None, bytes]:
     """The record with which the text starts, unless that is other JSON, and what follows."""
-    decoded = text.decode(errors="surrogateescape")
+    decoded = text.decode()
     printed, end = _decoder.raw_decode(decoded)
     rest = text[len(decoded[:end].encode()) :]
     if "context" in printed:
@@ -131,6 +146,10 @@ def _span(span: Span) -> RawSpan:
         kind=span.kind.removeprefix("SpanKind.").lower() or None,
         error=(status.description or "") if status and status.status_code == "ERROR" else None,
         events=tuple(Event(_time_ns(e.timestamp), e.name, e.attributes or {}) for e in span.events),
+        links=tuple(
+            link_to(_id(link.context.trace_id, 32), _id(link.context.span_id, 16))
+            for link in span.links
+        ),
     )
 
 

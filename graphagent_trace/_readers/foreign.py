@@ -2,23 +2,25 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
-from .._model.run import MISSING_ROOT, Log, Run, Step
-from .._schema.content import is_content_event, split_content
+from .._model.run import GUESSED_ORDER, Log, Run, Step, logged_scores, missing_root
 from .._schema.counting import Report, annotated_usage, own_usage, rename_usage
-from .._schema.genai import session_tags
+from .._schema.foreign_spans import log_of, span_meaning
+from .._schema.raw_span import Event, RawSpan, link_to
 from .inference import Timing, infer_causes
-from .outcomes import TimedScore, attribute_scores, error_of, event_scores, last_exception
-from .raw_span import Event, RawSpan
 from .span_tree import Faults, SpanTree, build_tree, lacks_spans, repair_notes
 
-GUESSED_ORDER = "The order of steps was guessed from their timing"
-_TOO_DEEP = "{} with content that is nested too deeply to read; it is among the attributes"
+_TOO_DEEP = "{} with content that is nested too deeply to read; it is left out"
+
+_Causes = tuple[tuple[int, ...], str | None]
+"""A step's ``after`` and ``via``."""
+_NO_CAUSES: _Causes = (), None
 
 LogRecords = Mapping[str, Sequence[Event]]
 """By the id of their span."""
@@ -31,9 +33,9 @@ def foreign_run(spans: list[RawSpan], records: LogRecords) -> Run:
     root = tree.spans[0]
     if root is None:
         start_ns = min(span.start_ns for span in spans)
-        found.steps.append(Step(0, "flow", MISSING_ROOT, "UNFINISHED", None, start_ns, None))
+        found.steps.append(missing_root(start_ns))
     else:
-        found.add_span(root, 0, None, ())
+        found.add_span(root, 0, None, _NO_CAUSES)
     found.add_below_root(tree, 0, 1)
     rename_usage(_reports(found.steps), foreign=True)
     trace_id, tags = spans[0].trace_id, root.resource if root else {}
@@ -65,7 +67,7 @@ def with_inner_spans(
     hosts = sorted((step_id, span_id) for span_id, step_id in step_ids.items())
     for step_id, span_id in hosts:
         step = steps[step_id]
-        found.add_logs(step_id, found.records_of(span_id, step.start_ns))
+        found.add_logs(step_id, filter(None, map(log_of, found.records_of(span_id, step.start_ns))))
         if spans := inner.get(span_id):
             host = replace(spans[0], span_id=span_id, parent_id=None, name=step.node)
             host.start_ns, host.end_ns = step.start_ns, step.end_ns
@@ -84,43 +86,37 @@ class _Findings:
         self._records = dict(records)
         self._logs: list[Log] = []
         self._tags: dict[str, Any] = {}
-        self._scores: list[TimedScore] = []
         self._faults: Faults = defaultdict(int)
-        self._guessed = False
 
     def add_below_root(self, tree: SpanTree, root_id: int, first_id: int) -> None:
         ids = [root_id, *range(first_id, first_id + len(tree.spans) - 1)]
         causes = _causes(tree, ids)
         for step_id, span, parent in zip(ids, tree.spans, tree.parents, strict=True):
             if span is not None and parent is not None:
-                self.add_span(span, step_id, ids[parent], causes.get(step_id, ()))
-        self._guessed |= bool(causes)
+                self.add_span(span, step_id, ids[parent], causes.get(step_id, _NO_CAUSES))
         for fault, count in tree.faults.items():
             self._faults[fault] += count
 
-    def add_span(
-        self, span: RawSpan, step_id: int, parent: int | None, after: tuple[int, ...]
-    ) -> None:
-        attributes, ended = span.attributes, span.end_ns is not None
-        failed = ended and span.error is not None
-        events: list[tuple[str, Mapping[str, Any]]] = []
-        exception = given = answer = None
-        if span.events or span.span_id in self._records:
-            records = self.records_of(span.span_id, span.start_ns)
-            events = [(event.name, event.attributes) for event in (*span.events, *records)]
-            exception = last_exception([*records, *span.events]) if failed else None
-            logs = [*span.events, *(e for e in records if not is_content_event(e.name))]
-            self.add_logs(step_id, [event for event in logs if event is not exception])
-        if attributes or events:
-            # The attributes keep their content too, for programs that read it there.
-            try:
-                _, given, answer = split_content(attributes, events)
-            except RecursionError:
-                self._faults[_TOO_DEEP] += 1
-            self._tags = session_tags(attributes) | self._tags
-            self._scores += attribute_scores(attributes, span.end_ns or span.start_ns)
-        if span.kind is not None:
-            attributes["span.kind"] = span.kind
+    def add_span(self, span: RawSpan, step_id: int, parent: int | None, causes: _Causes) -> None:
+        ended = span.end_ns is not None
+        read = partial(
+            span_meaning,
+            span.attributes,
+            [*self.records_of(span.span_id, span.start_ns), *span.events],
+            kind=span.kind,
+            links=span.links,
+            failure=span.error if ended else None,
+            end_ns=span.end_ns or span.start_ns,
+        )
+        try:
+            meaning = read(content=True)
+        except RecursionError:
+            self._faults[_TOO_DEEP] += 1
+            meaning = read(content=False)
+        failed = meaning.error is not None
+        self.add_logs(step_id, meaning.logs)
+        if meaning.tags:
+            self._tags = {**meaning.tags, **self._tags}
         step = Step(
             id=step_id,
             kind="step",
@@ -130,13 +126,13 @@ class _Findings:
             start_ns=span.start_ns,
             end_ns=span.end_ns,
             parent=parent,
-            after=after,
-            via="inferred" if after else None,
+            after=causes[0],
+            via=causes[1],
             service=span.service,
-            attributes=attributes,
-            error=error_of(span, exception) if failed else None,
-            input=given,
-            output=answer,
+            attributes=meaning.attributes,
+            error=meaning.error,
+            input=meaning.input,
+            output=meaning.output,
         )
         self.steps.append(step)
 
@@ -145,38 +141,53 @@ class _Findings:
         records = self._records.pop(span_id, ())
         return [event if event.time_ns else replace(event, time_ns=start_ns) for event in records]
 
-    def add_logs(self, step_id: int, events: Sequence[Event]) -> None:
-        self._scores += event_scores(events)
+    def add_logs(self, step_id: int, events: Iterable[Event]) -> None:
         for event in events:
             self._logs.append(
                 Log(event.time_ns // 1000 * 1000, event.name, step_id, event.attributes)
             )
 
     def added_to(self, run: Run) -> Run:
-        scores = {name: value for _, name, value in sorted(self._scores, key=itemgetter(0))}
+        logs = tuple(sorted([*run.logs, *self._logs], key=attrgetter("time_ns")))
+        guessed = any(step.via == "inferred" for step in self.steps)
         return replace(
             run,
             steps=(*run.steps, *self.steps),
-            logs=tuple(sorted([*run.logs, *self._logs], key=attrgetter("time_ns"))),
+            logs=logs,
             tags={**self._tags, **run.tags},
             partial=run.partial or lacks_spans(self._faults),
-            notes=(*run.notes, *repair_notes(self._faults), *[GUESSED_ORDER] * self._guessed),
-            scores={**scores, **run.scores},
+            notes=(*run.notes, *repair_notes(self._faults), *[GUESSED_ORDER] * guessed),
+            scores={**logged_scores(logs), **run.scores},
         )
 
 
-def _causes(tree: SpanTree, ids: Sequence[int]) -> dict[int, tuple[int, ...]]:
-    families: dict[int, list[Timing]] = {}
+def _causes(tree: SpanTree, ids: Sequence[int]) -> dict[int, _Causes]:
+    """A span's links to siblings that had ended are its causes. Without any, timing is all."""
+    families: dict[int, list[tuple[int, RawSpan]]] = {}
     for step_id, span, parent in zip(ids, tree.spans, tree.parents, strict=True):
         if span is not None and parent is not None:
-            families.setdefault(parent, []).append((step_id, span.start_ns, span.end_ns))
-    causes = {}
+            families.setdefault(parent, []).append((step_id, span))
+    causes: dict[int, _Causes] = {}
     for parent, siblings in families.items():
         if len(siblings) > 1:
             span = tree.spans[parent]
             parent_ns = span.end_ns - span.start_ns if span and span.end_ns else 0
-            causes.update(infer_causes(siblings, parent_ns))
+            timings: list[Timing] = [(id_, s.start_ns, s.end_ns) for id_, s in siblings]
+            for step_id, after in infer_causes(timings, parent_ns).items():
+                causes[step_id] = after, "inferred"
+            if any(sibling.links for _, sibling in siblings):
+                causes.update(_linked_causes(siblings))
     return causes
+
+
+def _linked_causes(siblings: list[tuple[int, RawSpan]]) -> Iterator[tuple[int, _Causes]]:
+    ends: dict[str, tuple[int, int]] = {}
+    for step_id, span in siblings:
+        earlier = (ends[link] for link in span.links if link in ends)
+        if after := sorted({cause for cause, end_ns in earlier if end_ns <= span.start_ns}):
+            yield step_id, (tuple(after), "link")
+        if span.end_ns is not None:
+            ends[link_to(span.trace_id, span.span_id)] = step_id, span.end_ns
 
 
 def _reports(steps: Sequence[Step]) -> list[Report]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from .raw_span import LATEST_NS, Event, RawSpan, Reject, plain_float, usual_id
+from .._schema.raw_span import LATEST_NS, Event, RawSpan, Reject, link_to, plain_float, usual_id
 
 # Half the range, so that a start and a duration add up to a time.
 Microseconds = Annotated[int, Meta(ge=0, le=LATEST_NS // 2000)]
@@ -69,10 +69,15 @@ def _raw_span(span: Span, trace_id: str, service: str | None, resource: dict[str
     attributes = _mapping(span.tags)
     kind = attributes.pop("span.kind", None)
     error = _take_error(attributes)
+    parent_id = _parent_id(span, trace_id)
+    references = (
+        link_to(usual_id(each.trace_id, 32) or trace_id, usual_id(each.span_id, 16))
+        for each in span.references or ()
+    )
     return RawSpan(
         trace_id=trace_id,
         span_id=usual_id(span.span_id, 16),
-        parent_id=_parent_id(span, trace_id) or None,
+        parent_id=parent_id or None,
         name=span.name,
         start_ns=span.start * 1000,
         end_ns=None if span.duration is None else (span.start + span.duration) * 1000,
@@ -82,6 +87,7 @@ def _raw_span(span: Span, trace_id: str, service: str | None, resource: dict[str
         kind=kind if isinstance(kind, str) else None,
         error=error,
         events=tuple(map(_event, span.logs or ())),
+        links=tuple(link for link in references if link != link_to(trace_id, parent_id)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Finds the JSON documents in a file's text, and mends what a strict parser would refuse."""
+"""Finds the JSON documents in a file's text."""
 
 import re
 
@@ -6,16 +6,6 @@ import msgspec
 
 from .files import TraceFile, cause_of
 
-# Programs cut text in the middle of an emoji: JavaScript leaves half a pair, and Go some bytes.
-_MAYBE_HALF = re.compile(rb"\\u[dD][89a-fA-F]")
-_ESCAPES = re.compile(
-    rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
-)
-_CUT_BYTES = re.compile(rb'\xf0[\x90-\xbf][\x80-\xbf]?(?=["\x20.])')
-
-_EMPTY_GROUPS = re.compile(
-    rb'("(?:resource|scope)_?(?:[Ss]pans|[Ll]ogs)"\s*:\s*\[)(?:\s*+{\s*+}\s*+,)++'
-)
 _TEXTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _MANY_OBJECTS = 100_000
 _LEAST_BYTES_AN_OBJECT = 8
@@ -26,19 +16,10 @@ _SPACE = re.compile(rb"\s*")
 _split = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
 
-def mended(content: bytes) -> bytes:
-    """With U+FFFD for each half of an emoji, and no empty groups if they would fill the memory.
-
-    Raises ValueError if other tiny objects would. Lines keep their numbers.
-    """
-    if _MAYBE_HALF.search(content):
-        content = _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], content)
-    content = _CUT_BYTES.sub("\ufffd".encode(), content)
-    if _is_dense(content, len(content)):
-        content = _EMPTY_GROUPS.sub(lambda found: found[1] + b"\n" * found[0].count(b"\n"), content)
-        if _is_dense(_TEXTS.sub(b"", content), len(content)):
-            raise ValueError("the JSON is mostly empty objects, which no trace is")
-    return content
+def refuse_tiny_objects(content: bytes) -> None:
+    """Raises ValueError if decoding would take far more memory than the text does."""
+    if _is_dense(content, len(content)) and _is_dense(_TEXTS.sub(b"", content), len(content)):
+        raise ValueError("the JSON is mostly empty objects, which no trace is")
 
 
 def _is_dense(content: bytes, size: int) -> bool:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from .._schema.conventions import RUN
-from .raw_span import (
+from .._schema.raw_span import (
     LATEST_NS,
     Event,
     RawLog,
     RawSpan,
     Reject,
+    link_to,
     log_event,
     plain_float,
     usual_id,
@@ -70,6 +71,11 @@ class SpanEvent(Message):
     attributes: list[Pair] | None = None
 
 
+class Link(Message):
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
 class Status(Message):
     code: int | str | None = None
     message: str | None = None
@@ -85,6 +91,7 @@ class Span(Message):
     end_time_unix_nano: int | None = None
     attributes: list[Pair] | None = None
     events: list[SpanEvent] | None = None
+    links: list[Link] | None = None
     status: Status | None = None
 
 
@@ -174,7 +181,11 @@ class Encoding(NamedTuple):
             kind=_KINDS.get(span.kind),
             error=(status.message or "") if status and status.code in _ERROR_CODES else None,
             events=tuple(events),
+            links=tuple(map(self._link, span.links)) if span.links else (),
         )
+
+    def _link(self, link: Link) -> str:
+        return link_to(self.id(link.trace_id, 32), self.id(link.span_id, 16))
 
     def _log(self, record: LogRecord) -> RawLog:
         # Converters write a time that they could not parse as a negative one.

@@ -6,9 +6,9 @@ from .._model.run import Log, Run, RunBuilder
 from .._schema import conventions as names
 from .._schema.ids import LIVE_TRACE_ID, otel_trace_id
 from .._schema.own_spans import error_of_event, metadata_of_span, score_of_event
+from .._schema.raw_span import Event, RawSpan
 from .._schema.records import AnyStepRecord
 from .._schema.step import Count
-from .raw_span import Event, RawSpan
 
 
 def is_own(span: RawSpan) -> bool:
@@ -54,7 +54,9 @@ class OwnRun:
         run = self._builder.build()
         notes = (*self._notes, *(note for note in run.notes if note not in self._notes))
         partial = run.partial or self._partial
-        return msgspec.structs.replace(run, partial=partial, notes=notes, scores=self._scores)
+        return msgspec.structs.replace(
+            run, partial=partial, notes=notes, scores={**run.scores, **self._scores}
+        )
 
 
 def _log(event: Event, carrier: int) -> Log:

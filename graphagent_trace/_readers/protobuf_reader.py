@@ -2,18 +2,14 @@
 
 import base64
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.logs.v1 import logs_pb2
-from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from .._schema.raw_span import Record, Reject, plain_float
 from .otlp_reader import Encoding
-from .raw_span import Record, Reject, plain_float
 
 # An empty message takes two bytes, and up to a hundred times that in memory.
 _EMPTY_MESSAGES = (b"\x0a\x00", b"\x12\x00")
@@ -35,7 +31,7 @@ def signal_of(body: bytes) -> str | None:
 
     A message does not name its type, but each type has its times in fields of other numbers.
     """
-    groups = _parse_as_bytes(trace_pb2.TracesData, body)
+    groups = _parse_if_sound(trace_pb2.TracesData, body)
     if groups is not None and any(
         span.start_time_unix_nano
         for group in groups.resource_spans
@@ -43,7 +39,7 @@ def signal_of(body: bytes) -> str | None:
         for span in scope.spans
     ):
         return "traces"
-    groups = _parse_as_bytes(logs_pb2.LogsData, body)
+    groups = _parse_if_sound(logs_pb2.LogsData, body)
     if groups is not None and any(
         record.time_unix_nano or record.observed_time_unix_nano
         for group in groups.resource_logs
@@ -53,10 +49,7 @@ def signal_of(body: bytes) -> str | None:
         return "logs"
     from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-    try:
-        metrics = MetricsData.FromString(body).resource_metrics
-    except DecodeError:
-        raise _malformed() from None
+    metrics = _parse(MetricsData, body).resource_metrics
     scopes = (scope for group in metrics for scope in group.scope_metrics)
     if all(metric.WhichOneof("data") for scope in scopes for metric in scope.metrics):
         return None
@@ -64,28 +57,19 @@ def signal_of(body: bytes) -> str | None:
 
 
 def _malformed() -> ValueError:
-    return ValueError("the protobuf message is malformed or cut short")
+    return ValueError("the protobuf message is malformed, cut short, or has text that is not UTF-8")
 
 
 def _parse(kind: Any, body: bytes) -> Any:
+    if (message := _parse_if_sound(kind, body)) is None:
+        raise _malformed()
+    return message
+
+
+def _parse_if_sound(kind: Any, body: bytes) -> Any:
     _refuse_empty_messages(body)
     try:
         return kind.FromString(body)
-    except DecodeError:
-        # Protobuf refuses a whole message for one text that is not UTF-8, such as half an emoji.
-        message = _parse_as_bytes(kind, body)
-    if message is None:
-        raise _malformed()
-    _mend_texts(message, kind.DESCRIPTOR)
-    return kind.FromString(message.SerializeToString())
-
-
-def _parse_as_bytes(kind: Any, body: bytes) -> Any:
-    """The message with its texts as bytes, or None if it is malformed even so."""
-    _refuse_empty_messages(body)
-    descriptor = _types_with_bytes().FindMessageTypeByName(kind.DESCRIPTOR.full_name)
-    try:
-        return message_factory.GetMessageClass(descriptor).FromString(body)
     except DecodeError:
         return None
 
@@ -93,33 +77,6 @@ def _parse_as_bytes(kind: Any, body: bytes) -> Any:
 def _refuse_empty_messages(body: bytes) -> None:
     if sum(map(body.count, _EMPTY_MESSAGES)) > max(_MANY, len(body) // 8):
         raise ValueError("the protobuf message is mostly empty parts, which no trace is")
-
-
-@cache
-def _types_with_bytes() -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    for module in (common_pb2, resource_pb2, trace_pb2, logs_pb2):
-        file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
-        for outer in file.message_type:
-            for message in (outer, *outer.nested_type):
-                for field in message.field:
-                    if field.type == field.TYPE_STRING:
-                        field.type = field.TYPE_BYTES
-        pool.Add(file)
-    return pool
-
-
-def _mend_texts(message: Any, true_type: Any) -> None:
-    for field, value in message.ListFields():
-        true_field = true_type.fields_by_name[field.name]
-        if true_field.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                _mend_texts(part, true_field.message_type)
-        elif true_field.type == true_field.TYPE_STRING:
-            if isinstance(value, bytes):
-                setattr(message, field.name, value.decode(errors="replace").encode())
-            else:
-                message.ClearField(field.name)  # no list of texts is read
 
 
 def _id(value: bytes, digits: int) -> str:

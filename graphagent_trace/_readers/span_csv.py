@@ -9,8 +9,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
+from .._schema.raw_span import LATEST_NS, RawSpan, usual_id
 from .files import OtherKindError, TraceFile, cause_of
-from .raw_span import LATEST_NS, RawSpan, usual_id
 
 COLUMNS = (
     "TraceID",

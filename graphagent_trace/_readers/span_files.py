@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._model.run import Run
+from .._schema.raw_span import Record, Reject
 from .compression import ZSTD, joined, unzstd
 from .files import (
     MAX_SPAN_FILE_BYTES,
@@ -16,8 +17,7 @@ from .files import (
     skipping_bad_file,
     warn_skipped,
 )
-from .json_text import mended
-from .raw_span import Record, Reject
+from .json_text import refuse_tiny_objects
 from .span_csv import csv_spans, is_span_table
 from .span_json import document_records, json_records
 from .span_runs import Traces
@@ -44,7 +44,8 @@ def spans_in(file: TraceFile) -> Iterator[Record]:
 def message_records(body: bytes, is_json: bool, signal: str, reject: Reject) -> list[Record]:
     """What one OTLP message of "traces" or "logs" holds. Raises ValueError if it is malformed."""
     if is_json:
-        return document_records(mended(body), reject)
+        refuse_tiny_objects(body)
+        return document_records(body, reject)
     from .protobuf_reader import protobuf_records  # most loads never need protobuf
 
     return list(protobuf_records(body, signal, reject))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 
 import msgspec
 
+from .._schema.raw_span import Record, Reject
 from .console_reader import console_records, is_console_output
 from .files import OtherKindError, TraceFile, cause_of
 from .jaeger_reader import Trace, jaeger_spans
-from .json_text import LineNumbers, json_documents, mended
+from .json_text import LineNumbers, json_documents, refuse_tiny_objects
 from .otlp_reader import JSON, ResourceLogs, ResourceSpans
-from .raw_span import Record, Reject
 
 _SPAN_ID = re.compile(rb'"spanI[dD]"\s*:')
 _KNOWN_KEYS = re.compile(
@@ -20,8 +21,6 @@ _KNOWN_KEYS = re.compile(
 )
 _JSON_NAME = re.compile(r"\.(?:nd)?json[^/]*\Z", re.IGNORECASE)
 _SNAKE_CASE = re.compile(rb'_(?:spans|logs)"\s*:')
-# OTLP keeps users' names in values, so every key is one of its own.
-_SNAKE_KEY = re.compile(rb'"[a-z]+(?:_[a-z]+)+"(?=\s*:)')
 
 
 class Document(Trace):
@@ -43,7 +42,7 @@ def json_records(file: TraceFile) -> Iterator[Record]:
     """What a text file holds. Raises ValueError if it is of another kind."""
     content = file.content()
     try:
-        content = mended(content)
+        refuse_tiny_objects(content)
     except ValueError as error:
         raise ValueError(f"{file.name}: {error}") from None
     if is_console_output(content):
@@ -59,9 +58,9 @@ def json_records(file: TraceFile) -> Iterator[Record]:
 
 def document_records(document: bytes, reject: Reject) -> list[Record]:
     """What one document of OTLP's or Jaeger's holds. Raises ValueError if it is malformed."""
-    if _SNAKE_CASE.search(document):
-        document = _SNAKE_KEY.sub(_camel_case, document)
     try:
+        if _SNAKE_CASE.search(document):
+            document = msgspec.json.encode(json.loads(document, object_hook=_with_camel_case))
         return list(_records_of(_decode(document), reject))
     except (ValueError, RecursionError) as error:
         raise ValueError(cause_of(error)) from None
@@ -100,6 +99,7 @@ def _records_of(document: Document | list[Document], reject: Reject) -> Iterator
             yield from _records_of(inner, reject)
 
 
-def _camel_case(key: re.Match[bytes]) -> bytes:
-    first, *others = key[0].split(b"_")
-    return first + b"".join(map(bytes.capitalize, others))
+def _with_camel_case(fields: dict[str, object]) -> dict[str, object]:
+    """OTLP keeps users' names in values, so every key is one of its own."""
+    split = ((key.split("_"), value) for key, value in fields.items())
+    return {first + "".join(map(str.capitalize, rest)): value for (first, *rest), value in split}

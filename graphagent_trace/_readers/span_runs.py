@@ -7,10 +7,10 @@ from operator import attrgetter, itemgetter
 
 from .._model.run import Run
 from .._schema.conventions import ID, NODE, RUN, STEP_COUNT
+from .._schema.raw_span import Event, RawLog, RawSpan, Record
 from .files import cause_of
 from .foreign import foreign_run, with_inner_spans
 from .own_run import OwnRun, is_own
-from .raw_span import Event, RawLog, RawSpan, Record
 
 _CLOCK_ERROR_NS = 1_000_000  # between a span's clock and that of the step made from it
 

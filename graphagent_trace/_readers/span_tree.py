@@ -5,7 +5,7 @@ from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from .raw_span import RawSpan
+from .._schema.raw_span import RawSpan
 
 Faults = defaultdict[str, int]
 

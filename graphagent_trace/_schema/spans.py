@@ -227,10 +227,7 @@ def _detail_attributes(step: Step) -> dict[str, Any]:
 
 
 def _conventional_content(step: Step) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """Attributes to add under the GenAI names, and the fields that then read back exactly.
-
-    Another system's step may need none added, since it has kept those that its content came from.
-    """
+    """Attributes to add under the GenAI names, and the fields that then read back exactly."""
     added: dict[str, Any] = {}
     fields = _fields_held(step, added)
     for name, other in (("input", "output"), ("output", "input")):

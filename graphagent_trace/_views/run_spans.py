@@ -10,13 +10,13 @@ from .._model.run import Run
 from .._schema.spans import RunHeader, SpanEventFields, SpanFields, log_event, span_fields
 
 
-def run_spans(run: Run, step_count: int | None = None) -> Iterator[SpanFields]:
-    """A span for each step, in order. ``step_count`` is the whole run's, if this is a part."""
+def run_spans(run: Run) -> Iterator[SpanFields]:
+    """A span for each step, in order."""
     header = RunHeader(
         run.id,
         run.trace_id,
         run.tracestate,
-        step_count or (None if run.partial else len(run.steps)),
+        None if run.partial else len(run.steps),
         run.tags,
         run.caller,
         run.traceparent,

@@ -22,18 +22,15 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)  # without it, span processors ignore 
 _UNSET = Status(StatusCode.UNSET)
 
 
-def to_spans(
-    run: Run | State, *, resource: Resource | None = None, step_count: int | None = None
-) -> list[ReadableSpan]:
+def to_spans(run: Run | State, *, resource: Resource | None = None) -> list[ReadableSpan]:
     """A span for each of ``run.steps``, in that order, ready for any span exporter.
 
     An unfinished step's span ends at the run's last known moment.
 
     Args:
         resource: What the spans say of their program. A step's own ``service`` wins.
-        step_count: The whole run's number of steps, if it is exported piece by piece.
     """
-    return readable_spans(run_spans(as_run(run), step_count), resource or Resource.get_empty())
+    return readable_spans(run_spans(as_run(run)), resource or Resource.get_empty())
 
 
 def readable_spans(spans: Iterable[SpanFields], resource: Resource) -> list[ReadableSpan]:

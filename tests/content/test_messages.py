@@ -15,6 +15,7 @@ from graphagent_trace import (
     to_examples,
     to_otlp_json,
 )
+from graphagent_trace._readers.span_files import message_records
 from said_runs import CHAT, TOOL, TOOLS, asks, model, recorded, result, talk, turns, user
 from trace_files import Span, otlp
 
@@ -170,11 +171,13 @@ def test_a_gap_in_numbered_messages_is_marked_and_makes_no_example(read):
 
 @pytest.mark.parametrize("content", [False, True])
 def test_real_instrumentations_content_is_recorded_only_when_asked_for(public_traces, content):
-    spans = [step for run in load(public_traces / "usage") for step in run.steps]
+    spans = []
+    for path in (public_traces / "usage").glob("*.json*"):
+        spans += message_records(path.read_bytes(), True, "traces", pytest.fail)
     tracer, state = TracerProvider().get_tracer("replay"), State()
     with instrument(content=content, runtime=False, state=lambda: state):
         for span in spans:
-            tracer.start_span(span.node, attributes=span.attributes).end()
+            tracer.start_span(span.name, attributes=span.attributes).end()
     steps = [step for run in runs_of(state) for step in run.steps]
     assert len(steps) == len(spans)
     assert ("be brief" in str(steps)) is content

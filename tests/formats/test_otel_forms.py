@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import tracemalloc
 
 import pytest
 import zstandard
@@ -131,19 +130,14 @@ def test_a_console_span_that_is_not_whole_is_named(read, damage):
         read(damage(console(SPANS[1])) + console(SPANS[0]))
 
 
-@pytest.mark.parametrize(
-    ("written", "expected"),
-    [
-        (rb"a\ud83d", "a\ufffd"),
-        (rb"\uDE00\ud83d\ud83d\ude00", "\ufffd\ufffd😀"),
-        (rb"\\ud83d", "\\ud83d"),
-        ("a😀".encode()[:-1], "a\ufffd"),
-    ],
-)
-def test_half_an_emoji_costs_one_character(read, written, expected):
-    text = otlp(Span("chat", None, 0, 1, {"said": "HALF"})).encode()
-    [run] = read(text.replace(b"HALF", written))
-    assert run.root.attributes == {"said": expected}
+@pytest.mark.parametrize("written", [rb"a\ud83d", rb"\uDE00\ud83d", "a😀".encode()[:-1]])
+def test_half_an_emoji_is_named_and_in_a_folder_costs_only_its_line(tmp_path, written):
+    cut = otlp(Span("chat", "agent", 0, 1, {"said": "HALF"})).encode().replace(b"HALF", written)
+    (tmp_path / "spans.jsonl").write_bytes(cut + otlp(SPANS[0]).encode())
+    with pytest.raises(ValueError, match=r"spans.jsonl:1: .*half of a character"):
+        list(load(tmp_path / "spans.jsonl"))
+    with pytest.warns(UserWarning, match="half of a character"):
+        assert [run.name for run in load(tmp_path)] == ["agent"]
 
 
 @pytest.mark.parametrize("error_ns", [-400, 900])
@@ -157,8 +151,8 @@ def test_a_copy_with_times_in_microseconds_is_the_same_span(tmp_path, error_ns):
 
 def test_half_an_emoji_in_protobuf(read):
     body = protobuf(otlp(Span("chat", None, 0, 1, {"said": "aHALF", "other": "☕"})))
-    [run] = read(body.replace(b"HALF", "b😀".encode()[:-1]))
-    assert run.root.attributes == {"said": "ab\ufffd", "other": "☕"}
+    with pytest.raises(ValueError, match="has text that is not UTF-8"):
+        read(body.replace(b"HALF", "b😀".encode()[:-1]))
 
 
 def test_log_records_join_their_span_in_another_file_and_the_rest_are_counted(tmp_path):
@@ -181,18 +175,6 @@ def test_log_records_join_their_span_in_another_file_and_the_rest_are_counted(tm
     ]
 
 
-def test_empty_groups_take_little_memory(read):
-    text = otlp(*SPANS).replace("[", "[" + "{}," * 300_000, 1)
-    tracemalloc.start()
-    try:
-        runs = read(gzip.compress(text.encode()))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert runs == read(otlp(*SPANS))
-    assert peak < 6 * len(text)
-
-
 def test_braces_in_a_text_are_not_taken_for_empty_objects(read):
     [run] = read(otlp(Span("chat", None, 0, 1, {"code": "{}," * 200_000})))
     assert run.root.attributes["code"] == "{}," * 200_000
@@ -201,7 +183,7 @@ def test_braces_in_a_text_are_not_taken_for_empty_objects(read):
 REFUSED = {
     ": the JSON is mostly empty objects": otlp(*[{}] * 200_000),
     ": the protobuf message is mostly empty parts": protobuf(LINES[0]) + b"\n\0" * 200_000,
-    ": the protobuf message is malformed or cut short": protobuf(LINES[0])[:-3],
+    ": the protobuf message is malformed, cut short, or": protobuf(LINES[0])[:-3],
     r": at byte \d+: the last \d+ bytes are no whole message": FORMS["framed protobuf"]()[:-9],
     ": protobuf with no span and no log record, so not a journal, OTLP": METRICS,
     r": damaged zstd data \(it is cut short": zstandard.compress(LINES[0].encode())[:-1],

@@ -173,7 +173,10 @@ def test_jaeger_values_errors_and_references(read):
     }
     [run] = read(jaeger(SPANS[0], b, c))
     assert [step.parent for step in run.steps] == [None, 0, 0]
-    assert run.steps[2].attributes == {"big": 2**63 - 1}
+    assert run.steps[2].attributes == {
+        "big": 2**63 - 1,
+        "span.links": [f"ff-{hex_id('b')}", f"{TRACE}-{hex_id('b')}"],
+    }
     assert (run.steps[2].status, run.steps[2].error["message"]) == ("ERR", "no route")
     assert [(log.time_ns, log.text, log.parent) for log in run.logs] == [(7000, "retrying", 2)]
 

@@ -7,12 +7,12 @@ import pytest
 from graphagent import State
 from graphagent_trace import messages, runs_of, to_otlp_json
 from otlp_messages import log_record, otlp_logs, pairs
-from trace_files import TRACE, Span, check_shape, otlp, otlp_span
+from trace_files import TRACE, Span, check_shape, hex_id, otlp, otlp_span
 
 CHAT = {"gen_ai.operation.name": "chat"}
 
 
-def test_content_becomes_input_and_output_and_stays_among_the_attributes(read):
+def test_content_becomes_input_and_output_and_leaves_the_attributes(read):
     attributes = {
         "openinference.span.kind": "TOOL",
         "input.value": '{"id": 7}',
@@ -20,7 +20,7 @@ def test_content_becomes_input_and_output_and_stays_among_the_attributes(read):
     }
     [run] = read(otlp(Span("refund", None, 0, 9, attributes)))
     assert (run.root.input, run.root.output) == ({"id": 7}, "sent")
-    assert run.root.attributes == attributes
+    assert run.root.attributes == {"openinference.span.kind": "TOOL"}
 
 
 def test_content_in_log_records_is_content_and_not_a_log(read):
@@ -44,7 +44,21 @@ def test_content_of_any_depth_never_costs_the_run(read):
     texts = ['[{"content":' * depth + "1" + "}]" * depth for depth in range(400, 520, 5)]
     spans = [Span(f"s{i}", "agent", 1, 2, CHAT | {"input.value": t}) for i, t in enumerate(texts)]
     [run] = read(otlp(Span("agent", None, 0, 9), *spans))
-    assert {step.attributes["input.value"] for step in run.steps[1:]} == set(texts)
+    unread = sum(step.input is None for step in run.steps[1:])
+    assert len(run.steps) == len(texts) + 1
+    assert bool(unread) == any("nested too deeply" in note for note in run.notes)
+
+
+def test_links_to_siblings_are_causes_and_no_guess(read):
+    def linked(span, *causes):
+        links = [{"traceId": TRACE, "spanId": hex_id(cause)} for cause in causes]
+        return otlp_span(span) | {"links": links}
+
+    quick, slow = Span("quick", "agent", 0, 2), Span("slow", "agent", 0, 4)
+    answer = linked(Span("answer", "agent", 5, 8), "quick", "far")
+    [run] = read(otlp(Span("agent", None, 0, 9), quick, slow, answer))
+    assert (run.steps[3].after, run.steps[3].via, run.notes) == ((1,), "link", ())
+    assert run.steps[3].attributes["span.links"][1] == f"{TRACE}-{hex_id('far')}"
 
 
 def test_the_earliest_session_and_user_become_tags(read):

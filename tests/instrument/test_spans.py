@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from graphagent import State
 from graphagent_exporters import LiveSpans
-from graphagent_trace import Run, instrument, runs_of
+from graphagent_trace import Run, instrument, load, runs_of
 from recording import Recorder
 from support import run_python
 
@@ -193,3 +193,29 @@ async def test_two_server_spans_of_one_request_are_one_run(tracer):
         [("middleware", None), ("framework", "middleware")],
         [("next", None)],
     ]
+
+
+def test_a_live_span_and_its_stored_copy_make_the_same_step(tmp_path):
+    provider, exporter, state = TracerProvider(), InMemorySpanExporter(), State()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("app")
+    request = {
+        "http.request.method": "GET",
+        "http.route": "/cart",
+        "http.response.status_code": 503,
+    }
+    judged = {"evaluations.0.evaluation.name": "helpful", "evaluations.0.evaluation.score": 0.5}
+    with instrument(state, runtime=False), tracer.start_as_current_span("agent", attributes=judged):
+        with tracer.start_as_current_span("plan") as plan:
+            pass
+        links = [trace.Link(plan.get_span_context())]
+        with tracer.start_as_current_span("cart", attributes=request, links=links) as span:
+            span.set_status(trace.StatusCode.ERROR)
+    (tmp_path / "spans.json").write_text(
+        "\n".join(s.to_json() for s in exporter.get_finished_spans())
+    )
+    [live], [stored] = runs_of(state), load(tmp_path / "spans.json")
+    assert live.scores == stored.scores == {"helpful": 0.5}
+    assert live.steps[2].error == stored.steps[2].error
+    assert live.steps[2].error["message"] == "503 Service Unavailable for GET /cart"
+    assert live.steps[2].attributes["span.links"] == stored.steps[2].attributes["span.links"]

@@ -88,10 +88,10 @@ def test_without_torch_training_a_gnn_says_how_to_install_it(write, tmp_path):
     program = "import sys; sys.modules['torch'] = None; import runpy; "
     program += "runpy.run_module('graphagent_cli', run_name='__main__')"
     train = "-c", program, "train", "runs.json", "--outcome", "-o", "m"
-    done = run_python(*train, cwd=tmp_path)
+    done = run_python(*train, "--method", "gnn", cwd=tmp_path)
     assert done.returncode == 1
-    assert 'pip install ".[gnn]"; or use --method linear' in done.stderr
-    assert run_python(*train, "--method", "linear", cwd=tmp_path).returncode == 0
+    assert 'pip install ".[gnn]"' in done.stderr
+    assert run_python(*train, cwd=tmp_path).returncode == 0
 
 
 def test_the_command_says_that_a_model_holds_log_templates(cli, write):

@@ -46,7 +46,9 @@ def test_a_model_survives_an_editor_and_saving(name, kind, tmp_path):
     document = json.loads((SAMPLES / name).read_bytes())
     (tmp_path / "edited").write_text(json.dumps(document, indent=1), "utf-8-sig", newline="\r\n")
     kind.load(tmp_path / "edited").save(tmp_path / "saved")
-    assert json.loads((tmp_path / "saved").read_bytes()) == document
+    saved = json.loads((tmp_path / "saved").read_bytes())
+    model = saved["model"]["gnn"] if name == "outcome-v1.json" else saved["model"]
+    assert (saved["version"], model) == (2, document["model"])
 
 
 def test_using_a_gnn_does_not_import_torch():

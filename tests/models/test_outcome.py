@@ -1,6 +1,7 @@
 """The sample model serves wherever training is not the point, so those tests need no torch."""
 
 import asyncio
+import itertools
 import random
 
 import pytest
@@ -18,7 +19,7 @@ def model():
 
 @pytest.mark.real
 def test_learns_the_odds_and_the_time_left_before_any_symptom():
-    model = OutcomeModel.train(risky_runs(150))
+    model = OutcomeModel.train(risky_runs(150), method="gnn")
     doomed, fine = risky_runs(302)[300:]
     assert model.predict(fine, fine.root.start_ns).failure == pytest.approx(1 / 3, abs=0.15)
     assert model.predict(doomed, doomed.steps[2].start_ns).failure > 0.9
@@ -34,7 +35,7 @@ def test_a_seed_repeats_and_leaves_torch_as_it_was(tmp_path):
     generator, threads = torch.get_rng_state(), torch.get_num_threads()
     saved = []
     for seed in (1, 1, 2):
-        OutcomeModel.train(risky_runs(20), seed=seed).save(tmp_path / "model")
+        OutcomeModel.train(risky_runs(20), method="gnn", seed=seed).save(tmp_path / "model")
         saved.append((tmp_path / "model").read_bytes())
     assert saved[0] == saved[1] != saved[2]
     assert torch.equal(generator, torch.get_rng_state())
@@ -42,12 +43,13 @@ def test_a_seed_repeats_and_leaves_torch_as_it_was(tmp_path):
 
 
 @pytest.mark.real
-async def test_a_router_avoids_the_node_that_dooms_a_run_later():
+async def test_a_router_avoids_the_node_that_dooms_a_run_later(monkeypatch):
     """Both writers always succeed themselves, so their recent rates could not tell them apart."""
+    # By this clock every call takes one tick, so that only the scorer tells the writers apart.
+    monkeypatch.setattr("graphagent._router.perf_counter", itertools.count().__next__)
 
     def writer(name, suits):
         async def fn(state):
-            await asyncio.sleep(0.01)  # or a busy machine's pauses would decide which is faster
             state["good"] = state["source"] == suits
             return True
 
@@ -70,7 +72,7 @@ async def test_a_router_avoids_the_node_that_dooms_a_run_later():
         return [runs_of(state)[0] for state in states]
 
     explored = await serve(200, explore=0.5)
-    model = OutcomeModel.train(explored)
+    model = OutcomeModel.train(explored, method="gnn")
     routed = await serve(100, scorer=model.success_if, explore=0)
     assert sum(run.failed for run in explored) > 70
     assert sum(run.failed for run in routed) <= 10

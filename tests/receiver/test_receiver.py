@@ -419,6 +419,11 @@ def test_a_damaged_line_costs_only_itself(address, folder):
         list(load(file))
 
 
+def test_files_of_version_2_keep_links():
+    [run] = load(ROOT / "tests/samples/received-v2.jsonl")
+    assert [(step.node, step.after, step.via) for step in run.steps[2:]] == [("b", (1,), "link")]
+
+
 def test_files_of_version_1_open_and_a_later_version_is_named(tmp_path, expected):
     sample = ROOT / "tests/samples/received-v1.jsonl"
     assert list(load(sample)) == [expected]

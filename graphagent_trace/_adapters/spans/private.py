@@ -46,6 +46,7 @@ class PrivateSpan(trace.Span):
         self.parent = parent if parent.is_valid and not isinstance(parent, PrivateContext) else None
         self.attributes: dict[str, Any] = dict(attributes or ())
         self.events: list[SpanEvent] = []
+        self.links: list[trace.Link] = []
         self.status = Status()
         self._ended = False
 
@@ -72,7 +73,7 @@ class PrivateSpan(trace.Span):
         SpanStep.add_event(self, SpanEvent(name, dict(attributes or ()), timestamp or time_ns()))
 
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
-        """A step's causes come from the runtime."""
+        self.links.append(trace.Link(context))
 
     def update_name(self, name: str) -> None:
         self.name = name
@@ -112,6 +113,7 @@ class PrivateTracer(trace.Tracer):
     ) -> trace.Span:
         parent = trace.get_current_span(context).get_span_context()
         span = PrivateSpan(name, parent, kind, attributes)
+        span.links += links or ()
         SpanStep.start(span, self.scope, context, start_time)
         return span
 

@@ -26,9 +26,10 @@ from graphagent._adapting import (
     reraise_if_from_signal,
 )
 
-from ..._schema.content import is_content_event, split_content, without_content
-from ..._schema.conventions import ERROR_TYPE, EXCEPTION, EXCEPTION_EVENT, SCOPE
-from ..._schema.genai import is_model_call, session_tags
+from ..._schema.conventions import EXCEPTION, EXCEPTION_EVENT, SCOPE
+from ..._schema.foreign_spans import log_of, span_meaning
+from ..._schema.genai import is_model_call
+from ..._schema.raw_span import Event, link_to
 from ..support.setup import Setup, ignored_scopes
 
 P = ParamSpec("P")
@@ -113,15 +114,16 @@ class SpanStep:
     @never_raising
     def add_event(span: Any, event: Any) -> None:
         """Only what the end needs is kept, so that a long-lived span does not grow."""
-        if is_content_event(event.name) or event.name == EXCEPTION_EVENT:
+        log = None if event.name == EXCEPTION_EVENT else log_of(_event(event))
+        if log is None:
             span.events.append(event)
         elif (step := SpanStep.step_of(span)) is not None:
-            _log(step, event)
+            _log(step, log)
 
     @staticmethod
-    def record_exception(span: object, exception: BaseException) -> None:
-        if tie := getattr(span, _SLOT, None):
-            tie._error = plain_error(exception)
+    def record_exception(span: Any, exception: BaseException) -> None:
+        parts = plain_error(exception).items()
+        span.add_event(EXCEPTION_EVENT, {EXCEPTION[part]: text for part, text in parts})
 
     @staticmethod
     @never_raising
@@ -137,27 +139,27 @@ class SpanStep:
                 tie._end_step(span, _valid_time(end_ns))
 
     def _copy(self, span: Any) -> None:
-        step, attributes = self.step, dict(span.attributes)
-        if step.wants_content:
-            events = [(event.name, event.attributes or {}) for event in span.events]
-            attributes, given, answer = split_content(attributes, events)
-            step.capture_if_asked(input=given, output=answer)
-            if span.dropped_attributes and given is not None:
-                attributes[CONTENT_CUT] = True  # by the limits of the app's provider
-        else:
-            attributes = without_content(attributes)
-        if span.kind is not trace.SpanKind.INTERNAL and self._owns_step:
-            attributes["span.kind"] = span.kind.name.lower()
-        step.annotate(attributes | step.fields.get("attributes", {}))
-        step.tag(session_tags(attributes))
-        for event in span.events:
-            if event.name == EXCEPTION_EVENT:
-                found = event.attributes or {}
-                self._error = {
-                    part: plain_text(found.get(key, "")) for part, key in EXCEPTION.items()
-                }
-            elif not is_content_event(event.name):
-                _log(step, event)
+        step, status = self.step, span.status
+        has_kind = span.kind is not trace.SpanKind.INTERNAL and self._owns_step
+        failed = status.status_code is trace.StatusCode.ERROR
+        meaning = span_meaning(
+            dict(span.attributes),
+            list(map(_event, span.events)),
+            kind=span.kind.name.lower() if has_kind else None,
+            links=[_link(link.context) for link in span.links],
+            failure=(status.description or "") if failed else None,
+            end_ns=step.run.now_ns(),
+            content=step.wants_content,
+        )
+        step.capture_if_asked(input=meaning.input, output=meaning.output)
+        if span.dropped_attributes and meaning.input is not None:
+            meaning.attributes[CONTENT_CUT] = True  # by the limits of the app's provider
+        step.annotate(meaning.attributes | step.fields.get("attributes", {}))
+        step.tag(meaning.tags)
+        for log in meaning.logs:
+            _log(step, log)
+        if meaning.error is not None:
+            self._error = {part: plain_text(text) for part, text in meaning.error.items()}
 
     def _end_step(self, span: Any, end_ns: int | None) -> None:
         step, passing = self.step, sys.exception()
@@ -171,20 +173,8 @@ class SpanStep:
             step.finish(error=passing, end_ns=end_ns)
         elif failed and span.status.description == _ABANDONED:
             step.end("CANCELLED", False, None, end_ns)
-        elif failed:
-            kind, message = span.attributes.get(ERROR_TYPE, "Error"), span.status.description
-            described = {
-                "type": plain_text(kind),
-                "message": plain_text(message or ""),
-                "stack": "",
-            }
-            step.end("ERR", False, self._error or described, end_ns)
         else:
-            if self._error is not None:  # it was recorded, and then handled
-                step.log(
-                    EXCEPTION_EVENT, {EXCEPTION[part]: text for part, text in self._error.items()}
-                )
-            step.end("OK", True, None, end_ns)
+            step.end("ERR" if failed else "OK", not failed, self._error, end_ns)
 
 
 def _parent_step(context: Context | None) -> RunningStep | None:
@@ -227,8 +217,16 @@ def _trace_of(span: Any) -> tuple[str | None, str | None]:
     return trace_id, f"00-{trace_id}-{span.parent.span_id:016x}-{span.parent.trace_flags:02x}"
 
 
-def _log(step: RunningStep, event: Any) -> None:
-    step.log(event.name, without_content(event.attributes or {}), _valid_time(event.timestamp))
+def _event(event: Any) -> Event:
+    return Event(event.timestamp, event.name, dict(event.attributes or ()))
+
+
+def _link(context: trace.SpanContext) -> str:
+    return link_to(f"{context.trace_id:032x}", f"{context.span_id:016x}")
+
+
+def _log(step: RunningStep, log: Event) -> None:
+    step.log(log.name, log.attributes, _valid_time(log.time_ns))
 
 
 def _valid_time(time_ns: object) -> int | None:

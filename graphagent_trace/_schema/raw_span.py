@@ -20,7 +20,10 @@ class Event(Struct, gc=False):
 
 
 class RawSpan(Struct, gc=False, kw_only=True):
-    """``end_ns`` is None if the file gave no end, and ``error`` unless the span failed."""
+    """``end_ns`` is None if the file gave no end, and ``error`` unless the span failed.
+
+    Each of ``links`` is a `link_to` another span.
+    """
 
     trace_id: str
     span_id: str
@@ -34,6 +37,7 @@ class RawSpan(Struct, gc=False, kw_only=True):
     kind: str | None = None
     error: str | None = None
     events: tuple[Event, ...] = ()
+    links: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.trace_id or not self.span_id:
@@ -68,6 +72,10 @@ def log_event(
     if severity:
         attributes.setdefault("severity", severity)
     return Event(time_ns, str(name or ""), attributes)
+
+
+def link_to(trace_id: str, span_id: str) -> str:
+    return f"{trace_id}-{span_id}"
 
 
 def usual_id(text: str | None, digits: int) -> str:
