@@ -44,7 +44,8 @@ soak: $(VENV)/.bench
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/soak.py --langgraph
 
-tools: .tools/jaeger .tools/mermaid .tools/node-sdk
+tools: .tools/jaeger .tools/mermaid .tools/node-sdk .tools/uv
+	$(PYTHON) tests/agent_environments.py .tools
 
 clean:
 	rm -rf $(VENV) .tools demo
@@ -77,3 +78,7 @@ $(VENV)/.bench: $(VENV)/.base
 	npm install --silent --no-package-lock --prefix $@ @opentelemetry/api@1.9.1 \
 	  @opentelemetry/{resources,sdk-trace-base}@2.12.2 \
 	  @opentelemetry/{sdk-logs,exporter-logs-otlp-http,exporter-trace-otlp-http,exporter-trace-otlp-proto}@0.223.3
+
+.tools/uv:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet uv

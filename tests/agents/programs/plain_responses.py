@@ -1,0 +1,68 @@
+"""A plain agent loop on OpenAI's Responses API. Packages: openai.
+
+Truth: 2 tasks, 4 model calls, 4,010 input tokens, 200 output tokens, 4 tool calls, in series
+(0.2 s, then 0.1 s).
+"""
+
+import json
+import time
+
+import model_server  # first, since it turns telemetry off
+from openai import OpenAI
+
+URL = model_server.start()
+
+
+def get_order(order_id: str) -> str:
+    """Look up an order.
+
+    Args:
+        order_id: The order's id.
+    """
+    time.sleep(0.2)
+    return f"{order_id}: shipped"
+
+
+def get_weather(city: str) -> str:
+    """Look up the weather.
+
+    Args:
+        city: The city's name.
+    """
+    time.sleep(0.1)
+    return f"{city}: sunny"
+
+
+FUNCTIONS = {"get_order": get_order, "get_weather": get_weather}
+SCHEMAS = {
+    name: {"type": "object", "properties": {arg: {"type": "string"}}, "required": [arg]}
+    for name, arg in [("get_order", "order_id"), ("get_weather", "city")]
+}
+TOOLS = [
+    {"type": "function", "name": name, "parameters": schema} for name, schema in SCHEMAS.items()
+]
+client = OpenAI(base_url=f"{URL}/v1", api_key="none")
+
+
+def agent(question):
+    items = [{"role": "user", "content": question}]
+    while True:
+        response = client.responses.create(
+            model="gpt-4o-mini", instructions=model_server.SYSTEM, input=items, tools=TOOLS
+        )
+        items += response.output
+        calls = [item for item in response.output if item.type == "function_call"]
+        if not calls:
+            return response.output_text
+        for call in calls:
+            items.append(
+                {
+                    "type": "function_call_output",
+                    "call_id": call.call_id,
+                    "output": FUNCTIONS[call.name](**json.loads(call.arguments)),
+                }
+            )
+
+
+for task in model_server.TASKS:
+    print(agent(task))
