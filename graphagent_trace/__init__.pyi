@@ -5,6 +5,8 @@ from ._analysis.advice import advice as advice
 from ._analysis.compare.diff import Change as Change
 from ._analysis.compare.diff import Diff as Diff
 from ._analysis.compare.diff import diff as diff
+from ._analysis.compare.differences import Difference as Difference
+from ._analysis.compare.differences import differences as differences
 from ._analysis.failures import failure_origin as failure_origin
 from ._analysis.races import Race as Race
 from ._analysis.races import races as races

@@ -4,7 +4,8 @@ A run becomes a graph of events: each step's start and end, and the moments at w
 to wait and went on. docs/reference/analysis.md gives the rules in words.
 """
 
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import chain, pairwise
 
 from graphagent._adapting import MAP_CONCURRENCY
 
@@ -44,6 +45,25 @@ class Timeline:
     @property
     def duration_ns(self) -> int:
         return self.events.times[self.LAST] - self.events.times[self.FIRST]
+
+    def downstream_of(self, chosen: Iterable[int]) -> set[int]:
+        """The events that data from these could reach. A slot, a round or the loop carries none."""
+        sources = list(self.events.sources)
+        for event in (*self.barriers.values(), *chain.from_iterable(self.blocks.values())):
+            sources[event] = ()
+        for hold in (hold for limit in self.limits for hold in limit.holds):
+            if hold.grant is not None:
+                sources[hold.grant] = (hold.request,)
+        followers: list[list[int]] = [[] for _ in sources]
+        for event, earlier in enumerate(sources):
+            for source in earlier:
+                followers[source].append(event)
+        reached, unseen = set[int](), list(chosen)
+        while unseen:
+            news = [event for event in followers[unseen.pop()] if event not in reached]
+            reached.update(news)
+            unseen += news
+        return reached
 
 
 class _Builder:
