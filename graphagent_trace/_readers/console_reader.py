@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from .._schema.raw_span import (
-    LATEST_NS,
+    EPOCH,
     Event,
     RawLog,
     RawSpan,
@@ -19,6 +19,7 @@ from .._schema.raw_span import (
     link_to,
     log_event,
     plain_float,
+    time_ns_of,
     usual_id,
 )
 from .files import TraceFile, cause_of
@@ -29,8 +30,6 @@ _KEYS = re.compile(rb'"(?:kind"\s*:\s*"SpanKind\.|severity_number"\s*:)')
 _START = re.compile(
     rb'{(?<!": {)\s*"(?:body"\s*:|name"\s*:\s*"(?:[^"\\]++|\\.)*+"\s*,\s*"context")'
 )
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Context(Struct):
@@ -138,14 +137,16 @@ def _span(span: Span) -> RawSpan:
         span_id=_id(span.context.span_id, 16),
         parent_id=_id(span.parent_id or "", 16) or None,
         name=span.name,
-        start_ns=_time_ns(span.start_time),
-        end_ns=None if span.end_time is None else _time_ns(span.end_time),
+        start_ns=time_ns_of(span.start_time),
+        end_ns=None if span.end_time is None else time_ns_of(span.end_time),
         service=None if service is None else str(service),
         resource=resource,
         attributes=span.attributes or {},
         kind=span.kind.removeprefix("SpanKind.").lower() or None,
         error=(status.description or "") if status and status.status_code == "ERROR" else None,
-        events=tuple(Event(_time_ns(e.timestamp), e.name, e.attributes or {}) for e in span.events),
+        events=tuple(
+            Event(time_ns_of(e.timestamp), e.name, e.attributes or {}) for e in span.events
+        ),
         links=tuple(
             link_to(_id(link.context.trace_id, 32), _id(link.context.span_id, 16))
             for link in span.links
@@ -154,7 +155,7 @@ def _span(span: Span) -> RawSpan:
 
 
 def _log(record: LogRecord) -> RawLog:
-    time_ns = _time_ns(record.timestamp or record.observed_timestamp or _EPOCH)
+    time_ns = time_ns_of(record.timestamp or record.observed_timestamp or EPOCH)
     attributes = record.attributes or {}
     event = log_event(time_ns, record.event_name, record.body, record.severity_text, attributes)
     return RawLog(_id(record.trace_id, 32), _id(record.span_id, 16), event)
@@ -162,10 +163,3 @@ def _log(record: LogRecord) -> RawLog:
 
 def _id(text: str, digits: int) -> str:
     return usual_id(text.removeprefix("0x"), digits)
-
-
-def _time_ns(time: datetime) -> int:
-    time_ns = (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
-    if not 0 <= time_ns <= LATEST_NS:
-        raise ValueError(f"the time {time.isoformat()} is out of range")
-    return time_ns

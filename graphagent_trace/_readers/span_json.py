@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from .._schema.raw_span import Record, Reject
 from .console_reader import console_records, is_console_output
-from .files import OtherKindError, TraceFile, cause_of
+from .files import WHAT_IS_READ, OtherKindError, TraceFile, cause_of
 from .jaeger_reader import Trace, jaeger_spans
 from .json_text import LineNumbers, json_documents, refuse_tiny_objects
+from .langfuse_reader import langfuse_spans
 from .otlp_reader import JSON, ResourceLogs, ResourceSpans
 
 _SPAN_ID = re.compile(rb'"spanI[dD]"\s*:')
 _KNOWN_KEYS = re.compile(
     rb'"(?:(?:resource(?:Spans|Logs|_spans|_logs)|batches)"\s*:\s*\[|spanID"\s*:|data"\s*:\s*\[\s*\])'
 )
+_LANGFUSE_KEYS = re.compile(rb'"trace"\s*:\s*{'), re.compile(rb'"observations"\s*:\s*\[')
 _JSON_NAME = re.compile(r"\.(?:nd)?json[^/]*\Z", re.IGNORECASE)
 _SNAKE_CASE = re.compile(rb'_(?:spans|logs)"\s*:')
 
@@ -31,7 +33,7 @@ class Document(Trace):
     batches: list[ResourceSpans] | None = None  # Tempo
     trace: Document | None = None  # Tempo's API v2
     result: Document | None = None  # Jaeger's API v3
-    data: list[Trace] | None = None
+    data: list[Trace] | Document | None = None
 
 
 # Not strict, since OTLP writes its 64-bit integers as text.
@@ -67,24 +69,34 @@ def document_records(document: bytes, reject: Reject) -> list[Record]:
 
 
 def _documents(file: TraceFile, content: bytes) -> Iterator[Record]:
-    is_known = _KNOWN_KEYS.search(content)
+    is_known = _reader_of(content, 0, len(content))
     places = json_documents(file, content) if is_known or file.named else []
     if not is_known:
         raise OtherKindError(file.name, 'JSON with no "resourceSpans" and no "spanID"')
     lines = LineNumbers(content)
     for start, end in places:
-        if not _KNOWN_KEYS.search(content, start, end):  # a Collector writes metrics here too
+        if not (read := _reader_of(content, start, end)):  # a Collector writes metrics here too
             continue
         errors: list[str] = []
+        records: list[Record] = []
         try:
-            records = document_records(content[start:end], errors.append)
+            records += read(content[start:end], errors.append)
             if not records and not errors and _SPAN_ID.search(content, start, end):
-                raise ValueError("its spans are not where OTLP or Jaeger's API puts them")
-        except ValueError as error:
-            records, errors = [], [str(error)]
+                raise ValueError(f"its spans are in a wrapper, so it is not {WHAT_IS_READ}")
+        except (ValueError, RecursionError) as error:
+            records, errors = [], [cause_of(error)]
         for fault in errors:
             file.damaged(fault, lines.at(start))
         yield from records
+
+
+def _reader_of(
+    content: bytes, start: int, end: int
+) -> Callable[[bytes, Reject], Iterable[Record]] | None:
+    if _KNOWN_KEYS.search(content, start, end):
+        return document_records
+    is_langfuse = all(keys.search(content, start, end) for keys in _LANGFUSE_KEYS)
+    return langfuse_spans if is_langfuse else None
 
 
 def _records_of(document: Document | list[Document], reject: Reject) -> Iterator[Record]:
@@ -93,9 +105,10 @@ def _records_of(document: Document | list[Document], reject: Reject) -> Iterator
             yield from JSON.spans(group, reject)
         for logs in part.resource_logs or ():
             yield from JSON.logs(logs, reject)
-        for trace in (part, *(part.data or ())):
+        for trace in (part, *(part.data if isinstance(part.data, list) else ())):
             yield from jaeger_spans(trace, reject)
-        if inner := part.result or part.trace:
+        wrapped = part.data if isinstance(part.data, Document) else None
+        if inner := part.result or part.trace or wrapped:
             yield from _records_of(inner, reject)
 
 

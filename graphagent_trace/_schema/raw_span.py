@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST_NS = 2**63 - 1
 Nanoseconds = Annotated[int, Meta(ge=0, le=LATEST_NS)]
 
@@ -89,3 +91,11 @@ def usual_id(text: str | None, digits: int) -> str:
 def plain_float(value: float) -> float | str:
     """As in the engine's record, what strict JSON cannot hold becomes text."""
     return value if math.isfinite(value) else repr(value)
+
+
+def time_ns_of(time: datetime) -> int:
+    """A time with no zone is in UTC."""
+    time_ns = (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1) * 1000
+    if not 0 <= time_ns <= LATEST_NS:
+        raise ValueError(f"the time {time.isoformat()} is out of range")
+    return time_ns
