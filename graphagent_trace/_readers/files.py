@@ -16,7 +16,9 @@ from pathlib import Path
 from .compression import GZIP, ZSTD, gunzipped, joined, unzstd
 
 MAX_SPAN_FILE_BYTES = 512 * 2**20
-WHAT_IS_READ = "a journal, OTLP (JSON or protobuf), Jaeger JSON, console spans or span CSV"
+WHAT_IS_READ = (
+    "a journal, OTLP (JSON or protobuf), Jaeger JSON, a Langfuse trace, console spans or span CSV"
+)
 
 # logrotate adds a number, which rises with age, or a date.
 _TRACE_NAME = re.compile(
