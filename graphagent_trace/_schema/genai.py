@@ -11,6 +11,19 @@ TOOL_NAME = "gen_ai.tool.name"
 TOOL_CALL_ID = "gen_ai.tool.call.id"
 RESPONSE_ID = "gen_ai.response.id"
 PREVIOUS_RESPONSE_ID = "gen_ai.request.previous_response.id"
+REQUEST_MODEL = "gen_ai.request.model"
+RESPONSE_MODEL = "gen_ai.response.model"
+PROVIDER = "gen_ai.provider.name"
+STREAMED = "gen_ai.request.stream"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+HOST = "server.address"
+PORT = "server.port"
+
+# The conventions have no names for these.
+API = "gen_ai.request.api"  # on a call that was read from the wire, such as "openai.chat"
+TIER = "gen_ai.response.service_tier"
+REGION = "gen_ai.response.inference_geo"
+REPLAYED = "replay.answered"  # true on a call that was answered from a record, and cost nothing
 
 # Where each convention says what a span is: GenAI, OpenInference, OpenLLMetry twice, and Vercel.
 _KIND_NAMES = (
@@ -106,6 +119,15 @@ AMOUNT_NAMES = {
 }
 """Each of our amounts, with the conventions' names for it."""
 
+PRICED_APART = {
+    "hour_cache_write_tokens": ("gen_ai.usage.cache_write_1h.input_tokens",),
+    "audio_input_tokens": ("gen_ai.usage.audio.input_tokens",),
+    "audio_output_tokens": ("gen_ai.usage.audio.output_tokens",),
+    "image_output_tokens": ("gen_ai.usage.image.output_tokens",),
+    "web_searches": ("gen_ai.usage.web_searches",),
+}
+"""Counts that matter only to a call's price. Their tokens are among those above."""
+
 GEN_AI_NAMES = {"model": MODEL_NAMES[0]} | {
     ours: theirs[0] for ours, theirs in AMOUNT_NAMES.items() if ours != "cost_usd"
 }
@@ -128,6 +150,17 @@ _TAG_NAMES = {
         "ai.telemetry.metadata.userId",
     ),
 }
+_FINISH_REASONS = {
+    "stop": ("end_turn", "stop_sequence", "completed", "eos"),
+    "tool_call": ("tool_calls", "tool-calls", "tool_use", "function_call"),
+    "length": ("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    "content_filter": (
+        *("content-filter", "content_filtered", "guardrail_intervened", "refusal", "safety"),
+        *("recitation", "blocklist", "prohibited_content", "spii", "image_safety", "model_armor"),
+    ),
+    "error": ("failed", "malformed_function_call", "malformed_model_output", "malformed_tool_use"),
+}
+_FINISH_REASON_OF = {theirs: ours for ours, each in _FINISH_REASONS.items() for theirs in each}
 _ANY_TAG_NAME = frozenset().union(*_TAG_NAMES.values())
 _ANY_MODEL_NAME = ("model", *MODEL_NAMES)
 _OUTPUT_NAMES = frozenset(("output_tokens", *AMOUNT_NAMES["output_tokens"]))
@@ -169,6 +202,11 @@ def models_of(attributes: Mapping[str, Any]) -> Iterator[str]:
 
 def provider_of(attributes: Mapping[str, Any]) -> str | None:
     return _first_text(attributes, PROVIDER_NAMES)
+
+
+def finish_reason(spelling: str) -> str:
+    """The conventions' word for why a model stopped, if they have one."""
+    return _FINISH_REASON_OF.get(spelling.lower(), spelling.lower())
 
 
 def tool_name_of(attributes: Mapping[str, Any]) -> str | None:

@@ -1,0 +1,156 @@
+"""Amazon Bedrock's Converse, whose bodies Amazon's own models also take at InvokeModel."""
+
+from collections.abc import Iterator
+
+from .api import (
+    Api,
+    Facts,
+    Texts,
+    arguments_from,
+    arguments_text,
+    ending,
+    field,
+    has_messages,
+    total,
+    update,
+    without,
+)
+from .framing import Framing, Json
+
+_SAID_AT_STOP = ("stopReason", "additionalModelResponseFields")
+
+
+class Converse(Api):
+    name = "bedrock.converse"
+    provider = "aws.bedrock"
+    path = ending(r"/model/(?P<model>.+)/(?:converse(?:-stream)?|invoke(?:-with-response-stream)?)")
+    reply_keys = ("output",)
+
+    def fits(self, body: Json, path: str) -> bool:
+        if "/converse" in path:
+            return has_messages(body) or "promptVariables" in body
+        match body.get("messages"):
+            case [{"content": [dict(block), *_]}, *_]:
+                return "type" not in block
+        return False
+
+    def framing(self, body: Json, path: str, query: str) -> Framing | None:
+        return Framing.AWS if path.endswith("-stream") else None
+
+    def facts(self, reply: Json) -> Facts:
+        usage = reply.get("usage") or {}
+        read = field(usage, "cacheReadInputTokens", "cacheReadInputTokenCount")
+        written = field(usage, "cacheWriteInputTokens", "cacheWriteInputTokenCount")
+        lifetimes = usage.get("cacheDetails") or ()
+        return Facts(
+            model=field(field(reply.get("trace"), "promptRouter"), "invokedModelId"),
+            finish_reasons=[reply.get("stopReason")],
+            tier=field(reply.get("serviceTier"), "type"),
+            input_tokens=total(usage.get("inputTokens"), read, written),
+            output_tokens=usage.get("outputTokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            hour_cache_write_tokens=total(
+                *(each.get("inputTokens") for each in lifetimes if each.get("ttl") == "1h")
+            ),
+        )
+
+    def joined(self, events: list[Json]) -> Json:
+        message: Json = {"role": "assistant"}
+        reply: Json = {"output": {"message": message}}
+        blocks: dict[int, Json] = {}
+        texts = Texts()
+        for event in events:
+            match event:
+                case {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}:
+                    _add_delta(blocks.setdefault(index, {}), delta, texts)
+                case {"contentBlockStart": {"contentBlockIndex": index, "start": start}}:
+                    blocks[index] = start
+                case {"messageStop": fields} | {"metadata": fields}:
+                    update(reply, fields)
+                case {"error": error}:
+                    reply["error"] = error
+        texts.join()
+        message["content"] = [_finished(block) for block in blocks.values()]
+        return reply
+
+    def events(self, reply: Json) -> Iterator[Json]:
+        message = field(reply.get("output"), "message") or {}
+        yield {"messageStart": {"role": message.get("role", "assistant")}}
+        for index, block in enumerate(message.get("content") or ()):
+            start, deltas = _in_pieces(block)
+            if start:
+                yield {"contentBlockStart": {"contentBlockIndex": index, "start": start}}
+            for delta in deltas:
+                yield {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}
+            yield {"contentBlockStop": {"contentBlockIndex": index}}
+        if "stopReason" in reply:
+            yield {"messageStop": {key: reply[key] for key in _SAID_AT_STOP if key in reply}}
+        if metadata := without(reply, "output", "error", *_SAID_AT_STOP):
+            yield {"metadata": metadata}
+        if "error" in reply:
+            yield {"error": reply["error"]}
+
+
+class Embeddings(Api):
+    """Titan's and Cohere's, at InvokeModel."""
+
+    name = "bedrock.embeddings"
+    provider = "aws.bedrock"
+    operation = "embeddings"
+    path = ending(r"/model/(?P<model>.*embed.*)/invoke")
+    reply_keys = ("embedding", "embeddings", "embeddingsByType")
+
+    def fits(self, body: Json, path: str) -> bool:
+        return "inputText" in body or "texts" in body
+
+    def facts(self, reply: Json) -> Facts:
+        return Facts(input_tokens=reply.get("inputTextTokenCount"))
+
+
+def _add_delta(block: Json, delta: Json, texts: Texts) -> None:
+    match delta:
+        case {"text": text}:
+            texts.add(block, "text", text)
+        case {"toolUse": {"input": arguments}}:
+            texts.add(block["toolUse"], "input", arguments)
+        case {"toolResult": [*content]}:
+            block["toolResult"].setdefault("content", []).extend(content)
+        case {"citation": citation}:
+            block.setdefault("citations", []).append(citation)
+        case {"reasoningContent": {"redactedContent": data}}:
+            texts.add(block.setdefault("reasoningContent", {}), "redactedContent", data)
+        case {"reasoningContent": pieces}:
+            thought = block.setdefault("reasoningContent", {}).setdefault("reasoningText", {})
+            for key, text in pieces.items():
+                texts.add(thought, key, text)
+        case {"image": image}:
+            block.setdefault("image", {}).update(image)
+
+
+def _finished(block: Json) -> Json:
+    if use := block.get("toolUse"):
+        use["input"] = arguments_from(use.get("input", ""))
+    if "citations" in block:
+        content = [{"text": block.get("text", "")}]
+        return {"citationsContent": {"content": content, "citations": block["citations"]}}
+    return block
+
+
+def _in_pieces(block: Json) -> tuple[Json | None, list[Json]]:
+    """What starts a block, if anything does, and the deltas that complete it."""
+    match block:
+        case {"toolUse": use}:
+            arguments = arguments_text(use.get("input", {}))
+            return {"toolUse": without(use, "input")}, [{"toolUse": {"input": arguments}}]
+        case {"toolResult": result}:
+            content = [{"toolResult": result["content"]}] if "content" in result else []
+            return {"toolResult": without(result, "content")}, content
+        case {"image": image}:
+            return {"image": without(image, "source")}, [{"image": without(image, "format")}]
+        case {"reasoningContent": {"reasoningText": thought}}:
+            return None, [{"reasoningContent": {key: text}} for key, text in thought.items()]
+        case {"citationsContent": cited}:
+            citations = ({"citation": each} for each in cited.get("citations", ()))
+            return None, [*cited.get("content", ()), *citations]
+    return None, [block]
