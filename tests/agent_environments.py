@@ -20,7 +20,7 @@ ENVIRONMENTS = {
     "adk": ["google-adk==2.17.1"],
     "strands": ["strands-agents[openai]==1.70.0"],
     "dspy": ["dspy==3.5.1"],
-    "crewai": ["crewai==1.15.56"],
+    "crewai": ["crewai==1.15.44"],
     "agno": ["agno[openai]==3.1.10"],
     "haystack": ["haystack-ai==3.4.1"],
     "smolagents": ["smolagents[openai]==1.26.0"],
