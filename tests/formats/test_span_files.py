@@ -201,7 +201,7 @@ REFUSED = {
     r":1: .*'b' has no start time": otlp(otlp_span(SPANS[1]) | {"startTimeUnixNano": "0"}),
     r":1: .*missing required field `startTime`": jaeger({"spanID": "1"}),
     r":1: Expected `int.*startTime": jaeger(jaeger_span(SPANS[0]) | {"startTime": "noon"}),
-    r":1: its spans are not where": f'{{"hits": {jaeger(*SPANS)}}}',
+    r":1: its spans are in a wrapper": f'{{"hits": {jaeger(*SPANS)}}}',
     r":1: .*one column named PodName": table(*SPANS).replace("PodName", "Host"),
     r":3: .*a spreadsheet rounds": table(*SPANS).replace(str(time_ns(10)), "1.7E+18"),
     r":3: the row has 8 fields": table(*SPANS).replace(",b,", ",b,c,"),
