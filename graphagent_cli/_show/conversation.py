@@ -7,7 +7,8 @@ from typing import Any
 
 from click import style
 
-from graphagent_trace._content.messages import Conversation, readable
+from graphagent_trace._content.messages import readable
+from graphagent_trace._content.transcript import Entry, Transcript
 
 from .._terminal import printable
 from .._words import counted
@@ -28,23 +29,32 @@ _ROLE_COLOURS = {"system": "magenta", "user": "cyan", "assistant": "green", "too
 _INDENT = "    "
 
 
-def conversation_lines(found: list[Conversation], width: int, everything: bool) -> Iterator[str]:
-    """Unless ``everything`` is asked for, long texts and the middle of a long talk are left out."""
-    for number, conversation in enumerate(found if everything else found[:MOST_CONVERSATIONS], 1):
+def conversation_lines(found: list[Transcript], width: int, everything: bool) -> Iterator[str]:
+    """Unless ``everything`` is asked for, history and the middle of long things are left out."""
+    for number, transcript in enumerate(found if everything else found[:MOST_CONVERSATIONS], 1):
         title = "Conversation" + (f" {number} of {len(found)}" if len(found) > 1 else "")
         yield from [""] * (number > 1)
-        yield style(title, bold=True)
-        turns = conversation.turns
-        gap = range(0) if everything else range(MOST_TURNS // 4, len(turns) - MOST_TURNS * 3 // 4)
-        for position, turn in enumerate(turns):
+        yield style(title, bold=True) + ("" if transcript.calls else "  no model call was recorded")
+        entries = [each for each in transcript.entries if everything or each.kind != "history"]
+        if history := len(transcript.entries) - len(entries):
+            folded = f"  … history: {counted(history, 'message')} from before this run; see --all"
+            yield style(folded, dim=True)
+        last = len(entries) - MOST_TURNS * 3 // 4
+        gap = range(0) if everything else range(MOST_TURNS // 4, last)
+        for position, entry in enumerate(entries):
             if position not in gap:
-                made_here = turn.is_reply or turn.step is not turn.call
-                where = f"step {turn.step.id}" if made_here else ""
-                yield from message_lines(readable(turn.message), where, width, everything)
+                message = readable(entry.turn.message)
+                yield from message_lines(message, _whence(entry), width, everything)
             elif position == gap.start:
                 yield style(f"  … {counted(len(gap), 'more message')}; see --all", dim=True)
     if not everything and len(found) > MOST_CONVERSATIONS:
         yield style(f"… and {len(found) - MOST_CONVERSATIONS:,} more; see --all", dim=True)
+
+
+def _whence(entry: Entry) -> str:
+    if entry.own_step is None:
+        return "history" if entry.kind == "history" else ""
+    return f"step {entry.own_step.id}" + ", in no message" * (entry.kind == "tool")
 
 
 def message_lines(message: dict[str, Any], where: str, width: int, whole: bool) -> Iterator[str]:

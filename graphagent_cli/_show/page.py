@@ -8,7 +8,7 @@ from click import style
 from graphagent._adapting import UNWIRED_ACTION
 from graphagent_trace._analysis.timing.timeline import order_is_guessed
 from graphagent_trace._analysis.usage.spend import cost_notes
-from graphagent_trace._content.messages import conversations_of
+from graphagent_trace._content.transcript import transcripts
 from graphagent_trace._model.run import GUESSED_ORDER
 from graphagent_trace._schema.ids import otel_ids_of
 
@@ -81,7 +81,7 @@ def _heading(findings: Findings, width: int, everything: bool) -> Iterator[str]:
 
 def _said(findings: Findings, width: int, everything: bool) -> Iterator[str]:
     steps = findings.run.steps
-    if found := conversations_of(findings.run):
+    if found := transcripts(findings.run):
         yield from conversation_lines(found, width, everything)
     elif any(step.operation == "chat" and step.input is None for step in steps):
         was_on = any(step.operation == "tool" and step.output is not None for step in steps)
