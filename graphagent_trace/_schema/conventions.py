@@ -66,6 +66,15 @@ EXCEPTION = {
     "stack": "exception.stacktrace",
 }
 
+HTTP_METHOD = "http.request.method"
+HTTP_STATUS = "http.response.status_code"
+RESEND_COUNT = "http.request.resend_count"
+SPAN_KIND = "span.kind"  # a step's attribute, unless its span is internal
+SPAN_KINDS = ("internal", "server", "client", "producer", "consumer")  # OTLP counts them from 1
+
+UNREAD_CALLS = "unread_calls"
+"""A step's attribute: how many calls to a provider it made, at least, that we could not read."""
+
 # OpenTelemetry's for GenAI, which are still in development
 INVOKE_WORKFLOW = "invoke_workflow"
 WORKFLOW_NAME = "gen_ai.workflow.name"
@@ -82,7 +91,7 @@ _RESERVED = {
     "",
     "error",
     "event",
-    "span.kind",
+    SPAN_KIND,
     "internal.span.format",
     "w3c.tracestate",
     ERROR_TYPE,

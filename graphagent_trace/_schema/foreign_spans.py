@@ -14,11 +14,11 @@ from .conventions import (
     EVALUATION_VALUE,
     EXCEPTION,
     EXCEPTION_EVENT,
+    SPAN_KIND,
 )
 from .genai import session_tags
 from .raw_span import Event
 
-SPAN_KIND = "span.kind"
 SPAN_LINKS = "span.links"
 """The spans that a step's span linked to, each as its trace's id, a hyphen and its own id."""
 

@@ -50,7 +50,7 @@ class SpanEventFields(Struct, gc=False):
 
 
 class SpanFields(Struct, gc=False):
-    """An internal span. Attributes are text, booleans, numbers, or tuples of one of these.
+    """A span. Attributes are text, booleans, numbers, or tuples of one of these.
 
     Attributes:
         error: The description of a failed span's status, which may be empty; else None.
@@ -67,6 +67,7 @@ class SpanFields(Struct, gc=False):
     error: str | None
     service: str | None
     tracestate: str | None
+    kind: str = "internal"
     dropped_events: int = 0
     dropped_links: int = 0
 
@@ -109,7 +110,13 @@ def span_fields(
         error_description(step),
         step.service,
         run.tracestate,
+        span_kind(step.attributes),
     )
+
+
+def span_kind(attributes: Mapping[str, Any]) -> str:
+    kind = attributes.get(names.SPAN_KIND)
+    return str(kind) if kind in names.SPAN_KINDS else "internal"
 
 
 def span_name(node: str, parent: int | None) -> str:

@@ -45,7 +45,7 @@ def _span(span: SpanFields, process_id: str) -> Json:
     # The UI takes the first reference for the parent, whatever its type.
     references = [] if span.parent is None else [{"refType": "CHILD_OF", **_ids(span.parent)}]
     references += [{"refType": "FOLLOWS_FROM", **_ids(link)} for link in span.links]
-    tags = {**span.attributes, "otel.scope.name": SCOPE, "span.kind": "internal"}
+    tags = {**span.attributes, "otel.scope.name": SCOPE, "span.kind": span.kind}
     if span.error is not None:
         tags |= {"error": True, "otel.status_code": "ERROR"}
     if span.error:

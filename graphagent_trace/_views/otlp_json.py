@@ -9,13 +9,12 @@ from graphagent import State
 
 from .._model.assembly import as_run
 from .._model.run import Run
-from .._schema.conventions import SCOPE, with_service
+from .._schema.conventions import SCOPE, SPAN_KINDS, with_service
 from .._schema.spans import SpanAddress, SpanFields
 from .run_spans import run_spans
 
 Json = dict[str, Any]
 
-_KIND_INTERNAL = 1
 _STATUS_ERROR = 2
 
 
@@ -44,7 +43,7 @@ def _span(span: SpanFields) -> Json:
         written["parentSpanId"] = f"{span.parent.span_id:016x}"
     written |= {
         "name": span.name,
-        "kind": _KIND_INTERNAL,
+        "kind": SPAN_KINDS.index(span.kind) + 1,
         "startTimeUnixNano": str(span.start_ns),
         "endTimeUnixNano": str(span.end_ns),
         "attributes": _pairs(span.attributes),

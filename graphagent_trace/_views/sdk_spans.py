@@ -7,7 +7,15 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags, TraceState
+from opentelemetry.trace import (
+    Link,
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+    TraceFlags,
+    TraceState,
+)
 
 from graphagent import State
 
@@ -50,6 +58,7 @@ def _readable(span: SpanFields, resource: Resource) -> ReadableSpan:
         span.attributes,
         _with_dropped(events, span.dropped_events) if span.dropped_events else events,
         _with_dropped(links, span.dropped_links) if span.dropped_links else links,
+        kind=SpanKind[span.kind.upper()],
         status=_UNSET if span.error is None else Status(StatusCode.ERROR, span.error or None),
         start_time=span.start_ns,
         end_time=span.end_ns,

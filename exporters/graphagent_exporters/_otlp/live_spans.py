@@ -9,7 +9,15 @@ from functools import partial
 from typing import Any
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, Status, StatusCode
+from opentelemetry.trace import (
+    Link,
+    NonRecordingSpan,
+    Span,
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+)
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from graphagent import State
@@ -24,6 +32,7 @@ from graphagent_trace._schema.spans import (
     header_of,
     linked_waits,
     span_attributes,
+    span_kind,
     span_name,
 )
 
@@ -71,6 +80,7 @@ class LiveSpans:
         span = self._tracer.start_span(
             span_name(metadata["node"], parent_id),
             self._parent_context(parent, metadata),
+            kind=SpanKind[span_kind(metadata.get("attributes", {})).upper()],
             links=self._links(parent, metadata) or None,
             start_time=metadata["start_ns"],
         )

@@ -46,7 +46,7 @@ def protobuf_request(spans: Iterable[SpanFields], resource: Resource) -> bytes:
 
 
 def _fill_span(message: Span, span: SpanFields) -> None:
-    ready = [_span_with_constants(span.address.trace_id, span.parent, span.tracestate)]
+    ready = [_span_with_constants(span.address.trace_id, span.parent, span.tracestate, span.kind)]
     others: dict[str, Any] = {}
     for key, value in span.attributes.items():
         if not others and (key in _RECURRING or (key == AFTER and len(value) == 1)):
@@ -78,14 +78,14 @@ def _fill_span(message: Span, span: SpanFields) -> None:
 
 @lru_cache(maxsize=256)
 def _span_with_constants(
-    trace_id: int, parent: SpanAddress | None, tracestate: str | None
+    trace_id: int, parent: SpanAddress | None, tracestate: str | None, kind: str
 ) -> bytes:
     """The fields that siblings share."""
     message = Span(
         trace_id=trace_id.to_bytes(16),
         trace_state=tracestate or "",
         parent_span_id=b"" if parent is None else parent.span_id.to_bytes(8),
-        kind=Span.SPAN_KIND_INTERNAL,
+        kind=f"SPAN_KIND_{kind.upper()}",
         flags=_flags(parent),
         status=Status(),  # present though empty, as the SDK writes it
     )
