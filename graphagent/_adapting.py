@@ -19,14 +19,16 @@ from ._names import (
     MAP_ITEMS,
     MIRRORS_SPAN,
     ROUTER_CHOICES,
+    SECRET,
     SESSION_ID,
     UNPLACED_CALLS,
     UNWIRED_ACTION,
     USER_ID,
 )
-from ._observers import Metadata, call_unobserved, logger
+from ._observers import Metadata, call_unobserved, logger, subscriptions
 from ._open_step import WayBack, begin, leave, restore_current
 from ._plain import plain_error, plain_text
+from ._quotes import without_quoted_input
 from ._run import finish_runs, keep_all_content, set_watcher
 from ._signals import reraise_if_from_signal
 from ._state import State
@@ -47,12 +49,14 @@ __all__ = [
     "MAX_TIME_NS",
     "MIRRORS_SPAN",
     "ROUTER_CHOICES",
+    "SECRET",
     "SESSION_ID",
     "UNPLACED_CALLS",
     "UNWIRED_ACTION",
     "USER_ID",
     "Ids",
     "RunningStep",
+    "asks_for_content",
     "begin_step",
     "call_unobserved",
     "continue_trace",
@@ -70,9 +74,14 @@ __all__ = [
     "reraise_if_from_signal",
     "restore_current",
     "set_watcher",
+    "without_quoted_input",
 ]
 
 make_current: Callable[[RunningStep | None], WayBack] = current.set
+
+
+def asks_for_content(observer: object) -> bool:
+    return id(observer) in subscriptions.observers.content_readers
 
 
 def continue_trace(state: State, trace_id: str | None, traceparent: str | None) -> None:

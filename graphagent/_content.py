@@ -8,9 +8,18 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ._names import CONTENT_CUT
+from ._names import CONTENT_CUT, SECRET
 from ._observers import Entry
-from ._plain import CUT, plain_text, plain_value, unprintable
+from ._plain import (
+    CUT,
+    hidden_fields,
+    hides_itself,
+    is_secret_type,
+    plain_text,
+    plain_value,
+    prints_itself,
+    unprintable,
+)
 from ._signals import reraise_if_from_signal
 
 MAX_CONTENT_BYTES = 2 * 2**20
@@ -75,6 +84,9 @@ def plain_content(value: object) -> Copy:
     if size <= MAX_CONTENT_BYTES:
         return Copy(copy, size, copier.cut)
     longest = _longest_that_fits(copier.long_texts, MAX_CONTENT_BYTES - copier.structure_bytes)
+    # Rounded down to two binary digits, so that a growing history is cut at the same places for
+    # many turns, and its messages stay equal to those that are stored already.
+    longest -= longest % (1 << longest.bit_length() - 2)
     return Copy(_shorten(copy, longest), MAX_CONTENT_BYTES, True)
 
 
@@ -90,25 +102,30 @@ class _Copier:
     def copy(self, value: Any, depth: int) -> Any:
         try:
             if isinstance(value, str):
-                return self._text(value)
+                return self._text(
+                    value if type(value) is str or not hides_itself(value) else SECRET
+                )
             if isinstance(value, Enum):
                 return self.copy(value.value, depth + 1)
             if isinstance(value, dict | list | tuple | set | frozenset | deque) or (
                 isinstance(value, Mapping | Set) and len(value) <= _MAX_FOREIGN_ITEMS
             ):
                 return self._container(value, value, depth)
+            if is_secret_type(type(value)):
+                return self._text(SECRET)
             if (fields := _fields_of(value)) is not None:
-                return self._container(value, fields, depth)
+                hidden = (name for name in hidden_fields(type(value)) if fields.get(name))
+                return self._container(value, fields | dict.fromkeys(hidden, SECRET), depth)
             if isinstance(value, bytes | bytearray | memoryview):
                 return self._text(_describe_media("binary data", len(value)))
             if isinstance(value, BaseException):
                 return self._text(f"{type(value).__name__}: {value}")
-            if hasattr(value, "__len__") or not _prints_itself(value):
+            if hasattr(value, "__len__") or not prints_itself(value):
                 # Printing a lazy collection may fetch it, and a repr may show a client's key.
                 if value is not None and not isinstance(value, int | float):
                     return self._text(f"<{type(value).__name__}>")
             elif not hasattr(value, "__float__"):
-                return self._text(str(value))
+                return self._text(SECRET if hides_itself(value) else str(value))
             scalar = plain_value(value)
             self.structure_bytes += len(repr(scalar)) + 1
             return scalar
@@ -165,11 +182,6 @@ class _Copier:
             size = _LEAST_KEPT_BYTES
         self.structure_bytes += size + _PUNCTUATION_BYTES
         return text
-
-
-def _prints_itself(value: object) -> bool:
-    """Whether ``str(value)`` is something other than its ``repr``."""
-    return type(value).__str__ is not object.__str__
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:

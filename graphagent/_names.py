@@ -25,6 +25,9 @@ USER_ID = "user.id"
 INTERRUPT = "interrupt"
 """The result of a step that paused its run, to be resumed by another."""
 
+SECRET = "[secret]"
+"""Stands where a credential was."""
+
 CONTENT_FIELDS = ("input", "output")
 
 # Keys of an open step's metadata, by which adapters and observers avoid recording a thing twice

@@ -1,14 +1,18 @@
 """Copies users' values as bounded plain data, fit for strict JSON in UTF-8."""
 
+import dataclasses
 import math
+import re
 import traceback
 from collections import deque
 from collections.abc import Mapping, Set
+from enum import Enum
+from functools import lru_cache
 from itertools import islice
 from numbers import Integral, Number
 from typing import Any, cast
 
-from ._names import DROPPED_ATTRIBUTES
+from ._names import DROPPED_ATTRIBUTES, SECRET
 from ._signals import reraise_if_from_signal
 
 MAX_VALUE_BYTES = 4096
@@ -21,6 +25,8 @@ CUT = "…[cut]"
 
 _CUT_BYTES = len(CUT.encode())
 _INT64 = range(-(2**63), 2**63)
+_SECRET_TYPE = re.compile(r"Secret(?:Str|String|Bytes|Value|Key)?\b")
+_MASK = re.compile(r"\*{3}|[<\[](?:redacted|hidden|secret|secure|masked)", re.IGNORECASE)
 
 
 def plain_text(value: object, limit: int = MAX_VALUE_BYTES) -> str:
@@ -28,6 +34,8 @@ def plain_text(value: object, limit: int = MAX_VALUE_BYTES) -> str:
     if type(value) is str and len(value) <= limit and value.isascii():
         return value
     try:
+        if hides_itself(value):
+            return SECRET
         # str's own method, since a subclass such as an Enum may print as something else.
         text = str.__getitem__(value if isinstance(value, str) else str(value), slice(limit + 1))
     except Exception as error:
@@ -37,6 +45,42 @@ def plain_text(value: object, limit: int = MAX_VALUE_BYTES) -> str:
     if len(encoded) <= limit:
         return encoded.decode()
     return encoded[: max(0, limit - _CUT_BYTES)].decode(errors="ignore") + CUT
+
+
+@lru_cache(maxsize=512)
+def is_secret_type(kind: type) -> bool:
+    return hasattr(kind, "get_secret_value") or _SECRET_TYPE.match(kind.__name__) is not None
+
+
+def hides_itself(value: object) -> bool:
+    """Whether it is of a type for secrets, or its ``repr`` masks what its ``str`` tells."""
+    kind = type(value)
+    if kind.__module__ == "builtins" or isinstance(value, Enum | BaseException):
+        return False
+    if is_secret_type(kind):
+        return True
+    if not prints_itself(value) or hasattr(kind, "__pydantic_fields_set__"):
+        return False
+    if not _MASK.search(repr(value)):
+        return False
+    text = str.__str__(value) if isinstance(value, str) else str(value)
+    return not _MASK.search(text) and "://" not in text  # a URL loses only its password, later
+
+
+def prints_itself(value: object) -> bool:
+    """Whether ``str(value)`` is something other than its ``repr``."""
+    return type(value).__str__ is not object.__str__
+
+
+@lru_cache(maxsize=512)
+def hidden_fields(kind: type) -> list[str]:
+    """Those that a dataclass or a pydantic model keeps out of its ``repr`` or its dumps."""
+    is_model = hasattr(kind, "__pydantic_fields_set__")
+    fields = getattr(kind, "model_fields" if is_model else "__pydantic_fields__", {})
+    hidden = [name for name, field in fields.items() if field.exclude or not field.repr]
+    if dataclasses.is_dataclass(kind):
+        hidden += (field.name for field in dataclasses.fields(kind) if not field.repr)
+    return hidden
 
 
 def plain_value(value: object) -> Any:
@@ -146,7 +190,12 @@ class _Copier:
                 return self._container(value, holders)
             if isinstance(value, bytes | bytearray):
                 return self._text(repr(value[:MAX_VALUE_BYTES]))
-            return self._text(repr(value) if isinstance(value, BaseException) else str(value))
+            if isinstance(value, BaseException):
+                return self._text(repr(value))
+            # A model prints the fields that it only keeps out of its dumps.
+            if hasattr(value, "__pydantic_fields_set__") and (hidden := hidden_fields(type(value))):
+                return self._container(vars(value) | dict.fromkeys(hidden, SECRET), holders)
+            return self._text(plain_text(value))
         except Exception as error:
             reraise_if_from_signal(error)
             return self._text(unprintable(value))

@@ -17,6 +17,7 @@ from ._keys import KeyUse
 from ._names import DROPPED_AFTER
 from ._observers import NOBODY, Metadata, Observers, notify
 from ._plain import add_attributes, plain_error, plain_log, plain_result, plain_text
+from ._quotes import without_quoted_input
 from ._run import OpenRun
 
 Ids = tuple[int, ...]
@@ -339,7 +340,9 @@ class RunningStep:
                 "attempt": self.attempt,
             }
             if error is not None:
-                metadata["error"] = error
+                metadata["error"] = shown = without_quoted_input(error)
+                if shown is not error:
+                    self.capture_if_asked(error=error)
             if phase is BARE and status == "OK" and parent is not None:
                 del parent.children[self.id]
                 if len(trace.entries) == trace.limit:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Self
 
 from graphagent import State
+from graphagent._adapting import without_quoted_input
+from graphagent_trace._schema.credentials import hide_credentials
 
 from ._delivery.records import split_off_content
 
@@ -29,7 +31,7 @@ class LiveEvents:
     """An observer to read with ``async for``, which ends once it is closed and drained.
 
     It holds ``max_queued`` events. A reader that falls behind loses the oldest, and never slows
-    the run. Leaving a ``with`` block closes it. Events never carry content.
+    the run. Leaving a ``with`` block closes it. Events never carry content or credentials.
     """
 
     def __init__(self, *, max_queued: int = 1000) -> None:
@@ -51,7 +53,7 @@ class LiveEvents:
             self._put("end", metadata["node"], state, split_off_content(metadata)[0])
 
     def _put(self, kind: EventType, name: str, state: State, metadata: Mapping[str, Any]) -> None:
-        # No lock, for the reasons that `_destination` gives.
+        # No lock, for the reasons that `_delivery/destination.py` gives.
         event = kind, name, state.trace_id, metadata
         if self._closed:
             self._refused += 1
@@ -89,10 +91,10 @@ class LiveEvents:
         while True:
             if self._queue:
                 self._read += 1
-                event = self._queue.popleft()
+                kind, name, trace_id, metadata = self._queue.popleft()
                 missed = self.missed
                 untold, self._told = missed - self._told, missed
-                return LiveEvent(*event, untold)
+                return LiveEvent(kind, hide_credentials(name), trace_id, _shown(metadata), untold)
             if self._closed:
                 raise StopAsyncIteration
             news = asyncio.get_running_loop().create_future()
@@ -102,6 +104,12 @@ class LiveEvents:
                     await news
             finally:
                 self._readers.discard(news)
+
+
+def _shown(metadata: Mapping[str, Any]) -> Any:
+    if metadata["kind"] != "log" and "error" in metadata:
+        metadata = {**metadata, "error": without_quoted_input(metadata["error"])}
+    return hide_credentials(metadata)
 
 
 def _wake(reader: asyncio.Future[None]) -> None:

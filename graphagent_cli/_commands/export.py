@@ -13,11 +13,13 @@ import graphagent_trace as trace
 
 from .._graphml import graphml
 from .._output import write_whole
+from .._redact import redact_option
 from .._sources import Selection, reads_runs
 from .._terminal import printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
+    from graphagent_trace._model.redaction import Redact
 
 
 def _mermaid(runs: Iterator[Run]) -> Iterable[str]:
@@ -80,6 +82,7 @@ FORMATS = {
 @reads_runs
 @click.option("--format", "format_name", type=click.Choice([*FORMATS, *EXAMPLES]), required=True)
 @click.option("--score", metavar="NAME", help="The score that tells good examples from bad.")
+@redact_option
 @click.option("--latest", is_flag=True, help="Only the latest run.")
 @click.option(
     "-o",
@@ -90,7 +93,12 @@ FORMATS = {
     help="Write here instead of to stdout.",
 )
 def command(
-    selection: Selection, format_name: str, score: str | None, latest: bool, output: Path
+    selection: Selection,
+    format_name: str,
+    score: str | None,
+    redact: Redact | None,
+    latest: bool,
+    output: Path,
 ) -> None:
     """Write runs as a diagram, a graph, spans, or examples for fine-tuning.
 
@@ -107,6 +115,8 @@ def command(
     trl-pairs     pairs for TRL's DPOTrainer, by --score
     trl-labelled  answers labelled good or bad for TRL's KTOTrainer, by --score
     """
+    from graphagent_trace._model.redaction import Redactor
+
     if score is not None and format_name not in EXAMPLES:
         raise click.UsageError(
             f"--score is for {', '.join(EXAMPLES)}; to choose runs by a score, use --where"
@@ -114,18 +124,10 @@ def command(
     if score is None and format_name in EXAMPLES and not format_name.endswith("-chat"):
         raise click.UsageError(f"{format_name} needs --score NAME, to tell good answers from bad")
     selection.refuse_to_spoil(output)
-    writes_content = False
-
-    def noted(run: Run) -> Run:
-        nonlocal writes_content
-        if format_name in (*EXAMPLES, "otlp", "jaeger") and not writes_content:
-            writes_content = any((step.input, step.output) != (None, None) for step in run.steps)
-        return run
-
-    runs = map(noted, [selection.latest()] if latest else selection.runs())
+    runs = map(Redactor(redact).run, [selection.latest()] if latest else selection.runs())
     parts = (
         _examples(runs, format_name, score)
         if format_name in EXAMPLES
         else FORMATS[format_name](runs)
     )
-    write_whole(output, parts, is_private=lambda: writes_content)
+    write_whole(output, parts)

@@ -1,7 +1,10 @@
 """`graphagent send`: stored runs to a collector, or to Jaeger."""
 
+from collections.abc import Callable
+
 import click
 
+from .._redact import redact_option
 from .._sources import Selection, reads_runs
 from .._terminal import printable
 from .._words import counted
@@ -22,14 +25,21 @@ from .._words import counted
     help="By default, OTEL_EXPORTER_OTLP_PROTOCOL or http/protobuf.",
 )
 @click.option("--service-name", metavar="NAME", help="For steps that name no service.")
+@redact_option
 def command(
-    selection: Selection, endpoint: str, protocol: str | None, service_name: str | None
+    selection: Selection,
+    endpoint: str,
+    protocol: str | None,
+    service_name: str | None,
+    redact: Callable[[str], str] | None,
 ) -> None:
     """Send runs to Jaeger or any OTLP collector. Exits 1 unless all of them arrive."""
     from graphagent_exporters import OtlpExporter
 
     try:
-        exporter = OtlpExporter(endpoint, protocol=protocol, service_name=service_name)
+        exporter = OtlpExporter(
+            endpoint, protocol=protocol, service_name=service_name, redact=redact
+        )
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     with exporter:

@@ -106,11 +106,6 @@ def _whereabouts(
             lines.append(f"{lost:,} of {lost + stats.sent:,} steps did not reach the {name}")
         elif stats.sent and name == "collector":
             lines.append(f"{counted(stats.sent, 'step')} sent to the collector")
-        if destination._twin is not None and destination._twin.stats().sent:
-            lines.append(
-                f"the program records in this {name} itself too, so its runs are there twice: "
-                + ("give --journal another folder" if name == "journal" else "leave out --otlp")
-            )
     if destinations["journal"].stats.sent or has_children:
         source = "" if settings.journal == DEFAULT_SOURCE else f" {shlex.quote(settings.journal)}"
         races = f", graphagent races{source}" if settings.track_keys else ""

@@ -15,7 +15,7 @@ from .._schema.step import Count
 JOURNAL_FORMAT = "graphagent-journal"
 PLAIN_VERSION = 1
 CONTENT_VERSION = 2
-"""Adds the lines of content. A file without them says 1, so that older releases read it."""
+"""The one that is written. It added the lines of content."""
 
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -72,8 +72,8 @@ def is_journal(head: str) -> bool:
     )
 
 
-def header_line(version: int, service: str | None) -> bytes:
-    return encode_line(Header(JOURNAL_FORMAT, version, service))
+def header_line(service: str | None) -> bytes:
+    return encode_line(Header(JOURNAL_FORMAT, CONTENT_VERSION, service))
 
 
 def header_of(line: bytes) -> Header | None:

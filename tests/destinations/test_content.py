@@ -124,15 +124,14 @@ def test_files_with_content_are_private_and_read_beside_others(tmp_path, record)
         journal.flush()
         with subscribe(journal):
             converse(State(), 1)
-    plain, private = sorted((tmp_path / "runs").iterdir())
-    assert '"version":1' in plain.read_text() and '"version":2' in private.read_text()
+    [private] = tmp_path.glob("runs/*.jsonl")
     assert stat.S_IMODE(private.stat().st_mode) == 0o600
     runs = list(load(tmp_path / "runs"))
     assert [run.name for run in runs] == ["plain", "agent"]
 
     with Journal(tmp_path / "other") as journal, subscribe(journal):
         converse(State(), 2)
-    files = [plain, private, *sorted((tmp_path / "other").iterdir())]
+    files = [private, *sorted(tmp_path.glob("other/*.jsonl"))]
     (tmp_path / "all.jsonl.gz").write_bytes(gzip.compress(b"".join(f.read_bytes() for f in files)))
     assert list(load(tmp_path / "all.jsonl.gz")) == [*runs, *load(tmp_path / "other")]
 

@@ -48,9 +48,9 @@ def test_the_header_names_the_service_only_if_there_is_one(tmp_path, record, mon
     with Journal(tmp_path / "named") as journal:
         record(journal, "run")
 
-    [file] = (tmp_path / "plain").iterdir()
+    [file] = tmp_path.glob("plain/*.jsonl")
     header = json.loads(file.read_text().splitlines()[0])
-    assert header == {"format": "graphagent-journal", "version": 1}
+    assert header == {"format": "graphagent-journal", "version": 2}
     assert next(load(tmp_path / "named")).root.service == "shop"
 
 
@@ -111,7 +111,7 @@ def test_forked_workers_share_a_folder_and_repeat_nothing(tmp_path, script):
     names = sorted(run.name for run in runs if run.name != "busy")
     assert names == ["child", "flushed", "queued", *(f"w{i}" for i in range(8))]
     assert len({run.id for run in runs}) == len(runs) and not any(run.partial for run in runs)
-    assert len(list((tmp_path / "runs").iterdir())) == 10
+    assert len(list(tmp_path.glob("runs/*.jsonl"))) == 10
 
 
 def test_threads_share_a_journal(tmp_path, record):

@@ -114,7 +114,7 @@ def test_past_the_limit_the_longest_texts_lose_their_middles():
     assert kept == short
     assert (long[:6], long[-3:], "…[cut]" in long) == ("start ", "end", True)
     size = len(json.dumps(metadata["input"], ensure_ascii=False, separators=",:").encode())
-    assert 1.9 * MIB < size <= 2 * MIB + 4096
+    assert 1.3 * MIB < size <= 2 * MIB + 4096
     assert metadata["attributes"] == {"content.cut": True}
 
 

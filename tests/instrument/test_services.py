@@ -143,7 +143,7 @@ def test_instrument_reaches_spawned_children_once_and_redacted(tmp_path):
     assert runs == [("inherits", "a [key]"), ("traces itself", "a [key]")]
 
 
-def test_the_summary_tells_of_a_program_that_writes_to_the_same_journal(cli, tmp_path):
+def test_a_program_that_writes_to_the_same_journal_stores_its_runs_once(cli, tmp_path):
     (tmp_path / "app.py").write_text(
         "from graphagent import State\n"
         "from graphagent_exporters import Journal\n"
@@ -151,6 +151,7 @@ def test_the_summary_tells_of_a_program_that_writes_to_the_same_journal(cli, tmp
         "with Journal() as journal, instrument(observers=[journal]):\n"
         "    State().start_step('work').end()\n"
     )
-    assert "there twice" not in cli("run", "--journal", "other", "app.py").stderr
+    cli("run", "--journal", "other", "app.py")
     assert [len(list(load(tmp_path / name))) for name in ("other", ".graphagent")] == [1, 1]
-    assert "there twice" in cli("run", "app.py").stderr
+    cli("run", "app.py")
+    assert len(list(load(tmp_path / ".graphagent"))) == 2

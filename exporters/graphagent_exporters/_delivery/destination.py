@@ -12,16 +12,17 @@ import asyncio
 import queue
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from inspect import iscoroutinefunction
-from itertools import chain
+from itertools import chain, count
 from threading import TIMEOUT_MAX, Event, Lock
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-from graphagent._adapting import call_unobserved, finish_runs
+from graphagent._adapting import asks_for_content, call_unobserved, finish_runs
 from graphagent_trace._journal.lines import log_line
+from graphagent_trace._model.redaction import Redact, Redactor
 from graphagent_trace._schema.records import CONTENT_FIELDS
 
 from .ledger import DeliveryStats, Ledger, logger
@@ -47,8 +48,8 @@ from .records import (
     split_off_content,
     with_content,
 )
-from .redaction import Redact, Redactor
 from .sampling import Sample, WaitingRuns
+from .shared_target import SharedTarget, StepKey, shared_target
 
 if TYPE_CHECKING:
     from graphagent import State
@@ -57,9 +58,15 @@ QUEUE_BYTES = 64 * 2**20
 QUEUE_CONTENT_BYTES = 32 * 2**20
 IDLE_TICKS = 8
 
+_serial_numbers = count()
+
 
 class Destination(ABC):
-    """An observer whose hooks only queue. Sampling, redaction and I/O are its thread's work."""
+    """An observer whose hooks only queue. Sampling, redaction and I/O are its thread's work.
+
+    Attributes:
+        target: Names where it writes, for messages.
+    """
 
     _delivers_quickly = False
     """Whether a pool's worker can afford to wait for each run's delivery."""
@@ -67,26 +74,26 @@ class Destination(ABC):
     _options: dict[str, object]
     """The arguments that make another like it."""
 
-    def __init__(self, name: str, sample: Sample | None, redact: Redact | None) -> None:
+    def __init__(
+        self, target: str, place: Hashable, sample: Sample | None, redact: Redact | None
+    ) -> None:
+        """Destinations with an equal ``place`` record each step once between them."""
         if sample is not None and (not callable(sample) or iscoroutinefunction(sample)):
             raise TypeError("sample must be a plain function of a run, such as TailSampler(0.1)")
-        self._name = name
+        self.target = target
+        self.redactor = Redactor(redact)
         self._sample = sample
-        self._redactor = None if redact is None else Redactor(redact)
+        self._serial_number = next(_serial_numbers)
         self._closed = False
         self._reset()
-        self._twin: Ledger | None = None  # of the latest other one that goes to the same place
-        for other in self._alike(name):
-            other._twin = self._ledger
+        self._shared: SharedTarget[Destination] = shared_target(place)
+        self._shared.add(self)
         destinations.add(self)
 
-    @classmethod
-    def _alike(cls, name: str) -> list[Self]:
-        alive = (each for each in list(destinations) if isinstance(each, cls))
-        return [each for each in alive if each._name == name and not each._closed]
-
     def _reset(self) -> None:
-        self._ledger = Ledger(self._name)
+        self._ledger = Ledger(self.target)
+        self._left_to_others: set[StepKey] = set()
+        self._stand_ins: set[Destination] = set()  # those that recorded steps in place of this one
         self._waiting = None if self._sample is None else WaitingRuns(self._sample, self._ledger)
         self._records: list[Record] = []
         self._content = ContentPool()
@@ -101,9 +108,9 @@ class Destination(ABC):
         """Start empty: the queue is the parent's to send, and its thread is gone."""
         self._reset()
 
-    def _remake(self) -> Callable[[], Destination]:
-        """A function that `instrument` can pickle, and that gives a spawned child the like."""
-        return partial(_found_or_made, self._name, type(self), self._options)
+    def for_child_process(self) -> Callable[[], Destination]:
+        """A function that can be pickled, and that makes the like in a spawned child."""
+        return partial(type(self), **self._options)
 
     @abstractmethod
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
@@ -114,12 +121,49 @@ class Destination(ABC):
         """Let go of connections, after the last delivery."""
 
     def on_start(self, state: State, metadata: Metadata) -> None:
-        self._open[metadata["run"], metadata["id"]] = metadata
+        key = metadata["run"], metadata["id"]
+        if self._shared.is_shared and not self._takes(key, metadata["parent"]):
+            return
+        self._open[key] = metadata
         if not self._has_worker and not self._closed:
             self._start_worker()
 
+    def _takes(self, key: StepKey, parent: int | None) -> bool:
+        """Of the destinations on this target that hear of a step, the best suited records it."""
+        rival = self._shared.recorders.setdefault(key, self)
+        if rival is self:
+            return True
+        loser, winner = sorted((self, rival), key=lambda each: each._rank(key[0], parent))
+        self._shared.recorders[key] = winner
+        loser._open.pop(key, None)
+        loser._left_to_others.add(key)
+        if not loser._closed and winner not in loser._stand_ins:
+            loser._stand_ins.add(winner)
+            if winner._waiting is not None and loser._sample is not None:
+                winner._waiting.samples.append(loser._sample)
+        return winner is self
+
+    def _rank(self, run: str, parent: int | None) -> tuple[int, ...]:
+        """A run stays with one writer. Otherwise the one that would keep more of it wins."""
+        has_run = (run, parent) in self._open or (parent is not None and (run, 0) in self._open)
+        keeps_more = asks_for_content(self), self._sample is None
+        return not self._closed, has_run, *keeps_more, self._serial_number
+
+    def _is_anothers(self, metadata: Metadata) -> bool:
+        """Whether another destination on this target records this entry."""
+        run, others = metadata["run"], self._left_to_others
+        if metadata["kind"] == "log":
+            return (run, metadata["parent"]) in others or (run, 0) in others
+        if (key := (run, metadata["id"])) in others:
+            others.discard(key)
+            return True
+        self._shared.recorders.pop(key, None)
+        return False
+
     def on_entry(self, state: State, entry: Entry) -> None:
         metadata = entry[2]
+        if self._shared.is_shared and self._is_anothers(metadata):
+            return
         run, kind = metadata["run"], metadata["kind"]
         is_step = kind != "log"
         key = (run, metadata["id"]) if is_step else None
@@ -182,13 +226,17 @@ class Destination(ABC):
 
     def _progress(self) -> int:
         """Rises while work goes on, even within one step that takes long to redact."""
-        return self._ledger.progress() + (0 if self._redactor is None else self._redactor.calls)
+        return self._ledger.progress() + self.redactor.calls
 
     def flush(self, timeout: float = 10) -> bool:
         """Wait for what is queued. True only if all since the previous flush was delivered.
 
         It blocks: in async code, ``await asyncio.to_thread(destination.flush)``.
         """
+        delivered = [each._flush(timeout) for each in (self, *self._stand_ins.copy())]
+        return all(delivered)
+
+    def _flush(self, timeout: float) -> bool:
         timeout = 0 if self._threadless else max(0, min(timeout, TIMEOUT_MAX))
         if not self._used:
             in_time = True
@@ -204,19 +252,23 @@ class Destination(ABC):
 
         What is undelivered after ``timeout`` seconds counts as failed.
         """
+        stand_ins, self._stand_ins = self._stand_ins, set()
+        delivered = [each._flush(timeout) for each in stand_ins]
         if not self._ledger.given_up:
             self._used = True  # even if it was not, since it may have a connection to let go of
             self._begin_closing().wait(min(timeout, TIMEOUT_MAX))
             self._ledger.give_up()
             self._finished.set()  # nobody is to wait for a stuck worker again
         self._ledger.lost_since_last_asked()
-        return not self._ledger.losses()
+        return all(delivered) and not self._ledger.losses()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
         self._used = True
+        if self._stand_ins:
+            self.flush()
         drain([self], stall_seconds=10)
 
     async def __aenter__(self) -> Self:
@@ -229,6 +281,7 @@ class Destination(ABC):
         """Take no more. The event is set once the rest has left."""
         if not self._closed:
             finish_runs(self)
+            self._shared.members.discard(self)
         self._closed, self._room = True, 0
         if not self._used:
             self._finished.set()
@@ -317,15 +370,9 @@ class Destination(ABC):
             if last:
                 self._finish(open_steps)
         except Exception:
-            logger.exception("%s broke, and is now closed", self._name)
+            logger.exception("%s broke, and is now closed", self.target)
             self._closed, self._room, last = True, 0, True
             self._ledger.give_up()
         self._ledger.report()
         if last:
             self._finished.set()
-
-
-def _found_or_made(name: str, cls: type[Destination], options: dict[str, Any]) -> Destination:
-    """The child may have made one as it imported the program, and two would repeat each run."""
-    found = cls._alike(name)
-    return found[0] if found else cls(**options)

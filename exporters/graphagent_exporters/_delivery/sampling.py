@@ -95,7 +95,7 @@ class WaitingRuns:
     """
 
     def __init__(self, sample: Sample, ledger: Ledger) -> None:
-        self._sample = sample
+        self.samples = [sample]  # a run is kept if any of them wants it
         self._ledger = ledger
         self._held: dict[str, _Held] = {}
         self._unasked: set[str] = set()  # open runs that are kept without calling `sample`
@@ -131,7 +131,7 @@ class WaitingRuns:
 
     def _ask(self, run: Run) -> bool | None:
         try:
-            return bool(self._sample(run))
+            return any(sample(run) for sample in self.samples)
         except Exception as error:
             reraise_if_from_signal(error)  # `send` asks in the program's thread
             if not self._warned:

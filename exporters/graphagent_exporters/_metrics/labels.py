@@ -1,5 +1,7 @@
 """Bounds the values of metrics' labels, since each new one costs a back end a series for good."""
 
+from graphagent_trace._schema.credentials import hide_credentials
+
 from .._delivery.ledger import logger
 
 OTHER = "(other)"
@@ -35,7 +37,7 @@ class _FirstSeen:
         self._warned = False
 
     def label(self, within: tuple[str, ...], name: str) -> str:
-        key = within, name[:MAX_CHARACTERS]
+        key = within, hide_credentials(name)[:MAX_CHARACTERS]
         if len(self._seen) < self._limit:
             self._seen.add(key)
         if key in self._seen:

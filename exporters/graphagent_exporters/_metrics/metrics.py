@@ -19,6 +19,8 @@ BUCKET_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120,
 
 # A meter observes only the first counter of a name, so all its observers must share one.
 _spending: WeakKeyDictionary[Meter, Spending] = WeakKeyDictionary()
+# Which of a meter's observers counts each open run, so that two of them count it once.
+_counted_by: WeakKeyDictionary[Meter, dict[str, int]] = WeakKeyDictionary()
 _spending_lock = Lock()
 
 
@@ -47,12 +49,15 @@ class Metrics:
             if meter not in _spending:
                 _spending[meter] = Spending(meter, Labels())
             self._spending = _spending[meter]
+            self._counted_by = _counted_by.setdefault(meter, {})
         self._labels = self._spending.labels
         self._runs: dict[str, _WatchedRun] = {}
 
     def on_start(self, state: State, metadata: Metadata) -> None:
         run = self._runs.get(metadata["run"])
         if run is None:  # a root, or else a nested flow that has this observer to itself
+            if self._counted_by.setdefault(metadata["run"], id(self)) != id(self):
+                return
             flow = self._labels.flow(metadata["node"])
             run = self._runs[metadata["run"]] = _WatchedRun(flow, metadata["parent"])
         run.open_steps += 1
@@ -72,7 +77,7 @@ class Metrics:
         self._note_usage(run, metadata)
         run.open_steps -= 1
         if not run.open_steps:
-            del self._runs[metadata["run"]]
+            del self._runs[metadata["run"]], self._counted_by[metadata["run"]]
             if run.usage is not None:
                 self._spending.add(run.usage, None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -60,6 +61,7 @@ Answer = Accepted | Refused | TooLarge | Unavailable
 
 class Collector(ABC):
     name: str
+    place: Hashable  # equal for those that reach the same account of the same collector
     timeout = DEFAULT_TIMEOUT_SECONDS
 
     def encode(self, spans: list[SpanFields], resource: Resource) -> bytes:
@@ -87,7 +89,7 @@ class UsersExporter(Collector):
 
         from graphagent_trace._views.sdk_spans import readable_spans
 
-        self.name = type(exporter).__name__
+        self.name, self.place = type(exporter).__name__, id(exporter)
         self._exporter = exporter
         self._readable_spans, self._success = readable_spans, SpanExportResult.SUCCESS
 
@@ -108,6 +110,7 @@ class NetworkCollector(Collector):
 
     def __init__(self, settings: Settings) -> None:
         self.name, self.timeout = settings.name, settings.timeout
+        self.place = settings.url, frozenset(settings.headers.items())
         self._settings = settings
         self._connection: Any = None
         self._inherited: list[Any] = []

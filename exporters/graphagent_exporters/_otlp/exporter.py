@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from time import time_ns
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, SERVICE_NAME, Resource
 
 from graphagent_trace import Run
+from graphagent_trace._model.redaction import Redact
 from graphagent_trace._schema.spans import SpanFields
 from graphagent_trace._views.run_spans import run_spans
 
 from .._delivery.destination import Destination
 from .._delivery.records import OpenSteps, Record, count_steps
-from .._delivery.redaction import Redact
 from .._delivery.sampling import Sample
 from .collector import Collector, UsersExporter
 from .sender import Sender
@@ -62,7 +62,9 @@ class OtlpExporter(Destination):
             raise ValueError("give either span_exporter or endpoint and protocol, not both")
         self._resource = Resource.create({SERVICE_NAME: service_name} if service_name else {})
         self._disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-        super().__init__(f"OtlpExporter {self._collector.name}", sample, redact)
+        super().__init__(
+            f"OtlpExporter {self._collector.name}", self._collector.place, sample, redact
+        )
         self._options = {"endpoint": endpoint, "protocol": protocol, "service_name": service_name}
         self._options |= {"span_exporter": span_exporter, "sample": sample, "redact": redact}
         self._begin_streaming()
@@ -100,10 +102,13 @@ class OtlpExporter(Destination):
         return delivered
 
     def _begin_streaming(self) -> None:
-        self._stream = SpanStream(self._ledger, self._redactor)
+        self._stream = SpanStream(self._ledger, self._redacted)
         self._sender = Sender(
             self._collector, self._resource, self._patience, self._finished, self._warn
         )
+
+    def _redacted(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return self.redactor.changes(fields)
 
     def _warn(self, trouble: str) -> None:
         self._ledger.warn(trouble)
@@ -144,7 +149,7 @@ class OtlpExporter(Destination):
 
     def _stored_spans(self, runs: Iterable[Run]) -> Iterator[SpanFields]:
         for run in runs if self._waiting is None else filter(self._waiting.keeps, runs):
-            yield from run_spans(run if self._redactor is None else self._redactor.run(run))
+            yield from run_spans(self.redactor.run(run))
 
 
 def _network_collector(endpoint: str | None, protocol: str | None) -> Collector:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from opentelemetry import context, trace
@@ -22,7 +21,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from graphagent import State
 from graphagent._adapting import MIRRORS_SPAN, RunningStep, call_unobserved, current_step, open_root
+from graphagent_trace._model.redaction import Redact, Redactor
 from graphagent_trace._schema.conventions import ID, RUN, SCOPE
+from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._schema.ids import LIVE_TRACE_ID, otel_trace_number
 from graphagent_trace._schema.records import step_of
 from graphagent_trace._schema.spans import (
@@ -37,7 +38,7 @@ from graphagent_trace._schema.spans import (
 )
 
 from .._delivery.records import Entry, Metadata
-from .._delivery.redaction import Redact, Redactor
+from .._delivery.shared_target import SharedTarget, shared_target
 
 LINKABLE_CHILDREN = 1024
 """How many of a step's ended children can still be linked to. The latest to end are kept."""
@@ -61,14 +62,17 @@ class LiveSpans:
         self, tracer_provider: trace.TracerProvider | None = None, *, redact: Redact | None = None
     ) -> None:
         self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
-        self._redacted = (
-            None if redact is None else partial(call_unobserved, Redactor(redact).changes)
-        )
+        self.redactor = Redactor(redact)
+        provider = tracer_provider or trace.get_tracer_provider()
+        self._shared: SharedTarget[LiveSpans] = shared_target((LiveSpans, id(provider)))
+        self._shared.add(self)
         self._open: dict[tuple[str, int], _OpenSpan] = {}
         # Open steps that `instrument` made of the application's spans, and the steps inside those.
         self._among_apps_spans: set[tuple[str, int]] = set()
 
     def on_start(self, state: State, metadata: Metadata) -> None:
+        if self._shared.is_shared and not self._shared.takes_first(self, metadata):
+            return
         run, step_id, parent_id = metadata["run"], metadata["id"], metadata["parent"]
         if MIRRORS_SPAN in metadata or (run, parent_id) in self._among_apps_spans:
             self._among_apps_spans.add((run, step_id))
@@ -78,7 +82,7 @@ class LiveSpans:
                 return
         parent = self._open.get((run, parent_id))
         span = self._tracer.start_span(
-            span_name(metadata["node"], parent_id),
+            span_name(hide_credentials(metadata["node"]), parent_id),
             self._parent_context(parent, metadata),
             kind=SpanKind[span_kind(metadata.get("attributes", {})).upper()],
             links=self._links(parent, metadata) or None,
@@ -101,12 +105,16 @@ class LiveSpans:
             self._add_log(entry)
             return
         key = metadata["run"], metadata["id"]
+        self._shared.recorders.pop(key, None)
         in_run = key not in self._among_apps_spans
         self._among_apps_spans.discard(key)
         if ended := self._open.pop(key, None):
             ended.leave(metadata["id"])
             if ended.span.is_recording():
                 self._end(ended, metadata, state.trace_id, in_run)
+
+    def _redacted(self, fields: Mapping[str, Any]) -> Metadata:
+        return call_unobserved(self.redactor.changes, fields)
 
     def _add_log(self, entry: Entry) -> None:
         run, made_in = entry[2]["run"], entry[2]["parent"]
@@ -117,8 +125,7 @@ class LiveSpans:
             carrier.span.add_event(event.name, event.attributes, event.time_ns)
 
     def _end(self, ended: _OpenSpan, metadata: Metadata, trace_id: str, in_run: bool) -> None:
-        if self._redacted is not None:
-            metadata = metadata | self._redacted(metadata)
+        metadata = metadata | self._redacted(metadata)
         step, span = step_of(metadata), ended.span
         run = header_of(metadata, trace_id, metadata.get("tracestate"))
         if run.step_count is not None:

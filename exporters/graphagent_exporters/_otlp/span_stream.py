@@ -1,6 +1,7 @@
 """Turns a destination's records into spans, each with its step's logs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from graphagent_trace._schema.records import step_of
 from graphagent_trace._schema.spans import (
@@ -13,7 +14,6 @@ from graphagent_trace._schema.spans import (
 
 from .._delivery.ledger import Ledger
 from .._delivery.records import RECORD_OVERHEAD_BYTES, Metadata, OpenSteps, Record, entry_of
-from .._delivery.redaction import Redactor
 
 LOG_BYTES = 16 * 2**20
 LOG_BYTES_PER_STEP = 2 * 2**20
@@ -26,9 +26,10 @@ class _Logs(list[bytes]):
 class SpanStream:
     """Logs are part of their step's span, so they wait here for its end, in bounded memory."""
 
-    def __init__(self, ledger: Ledger, redactor: Redactor | None) -> None:
+    def __init__(self, ledger: Ledger, redacted: Callable[[Mapping[str, Any]], Metadata]) -> None:
+        """``redacted`` gives new values for the fields of a step or a log."""
         self._ledger = ledger
-        self._redactor = redactor
+        self._redacted = redacted
         self._logs: dict[str, dict[int, _Logs]] = {}
         self._room = LOG_BYTES
 
@@ -65,15 +66,13 @@ class SpanStream:
     ) -> SpanFields:
         run, step = metadata["run"], metadata["id"]
         logs = self._events(self._release(run, step), step) if run in self._logs else ()
-        if self._redactor is not None:
-            metadata = metadata | self._redactor.changes(metadata)
+        metadata = metadata | self._redacted(metadata)
         header = header_of(metadata, trace_id, tracestate)
         return span_fields(header, step_of(metadata), logs, now_ns)
 
     def _events(self, lines: list[bytes], carrier: int) -> list[SpanEventFields]:
         entries = sorted(map(entry_of, lines), key=lambda entry: entry[0])
-        changes = None if self._redactor is None else self._redactor.changes
-        return [event_of_entry(entry, carrier, changes) for entry in entries]
+        return [event_of_entry(entry, carrier, self._redacted) for entry in entries]
 
     def _hold(self, run: str, step: int, line: bytes) -> None:
         size = len(line) + RECORD_OVERHEAD_BYTES

@@ -20,11 +20,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from graphagent_trace._journal.received import RECEIVED_HEADER, received_lines, why_not_stored
+from graphagent_trace._journal.rotation import RotatingFiles
 from graphagent_trace._readers.compression import gunzipped, inflated, joined, unzstd
 from graphagent_trace._readers.files import cause_of
 from graphagent_trace._readers.span_files import message_records
-
-from .storage import ReceivedFiles
 
 MAX_REQUEST_BYTES = 64 * 2**20  # as the specification recommends
 MIN_MAX_BYTES = 2**16
@@ -81,7 +80,9 @@ class _Rejections:
 
 class _Receiver:
     def __init__(self, folder: Path, max_bytes: int | None) -> None:
-        self._files = ReceivedFiles(folder, max_bytes)
+        self._files = RotatingFiles(
+            folder, max_bytes, RECEIVED_HEADER, prefix="received-", durable=True
+        )
         self._room = min(_MAX_STORED_BYTES, (max_bytes or _MAX_STORED_BYTES) - len(RECEIVED_HEADER))
         self._failing = False
         # One request is decoded at a time, which bounds memory, and never on the server's loop.
@@ -126,7 +127,9 @@ class _Receiver:
     def _append(self, lines: bytes) -> None:
         was_failing, self._failing = self._failing, True
         try:
-            self._files.append(lines)
+            self._files.rotate(len(lines))
+            while not self._files.append(lines):
+                pass  # its file was taken away, and the next write begins another
         except OSError as error:
             if not was_failing:
                 _logger.warning("received spans cannot be stored, and are refused: %s", error)

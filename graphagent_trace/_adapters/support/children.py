@@ -32,16 +32,16 @@ def hand_on(
 ) -> None:
     """Until the tracing stops, spawned children call ``start`` too.
 
-    Only an observer that writes outside the process is of use there. It has ``_remake``.
+    Only an observer that writes outside the process is of use there. It has ``for_child_process``.
     """
     for observer in observers:
-        if (remake := getattr(type(observer), "_remake", None)) is None:
+        if (remake := getattr(type(observer), "for_child_process", None)) is None:
             continue
         # The program traces this child itself, as at the top of a server's module.
-        if (inherited := _inherited.pop(observer._name, None)) is not None:
+        if (inherited := _inherited.pop(observer.target, None)) is not None:
             inherited.stop()
         new_state = State if isinstance(state, State) else state
-        bequest = Bequest(start, new_state, observer._name, remake(observer), options)
+        bequest = Bequest(start, new_state, observer.target, remake(observer), options)
         _bequests.append(bequest)
         setup.on_stop(partial(_bequests.remove, bequest))
 

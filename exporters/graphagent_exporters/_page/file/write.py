@@ -31,4 +31,4 @@ def write_report(runs: Iterable[Run | State] | Run | State, path: str | os.PathL
         raise ValueError(f"{os.fspath(path)}: is not a regular file")
     found = gather(runs, MAX_FILE_BYTES - len(render_page("").html.encode()))
     page = render_page(found.data, found.details).html
-    replace_file(path, [page.encode()], lambda: found.has_content)
+    replace_file(path, [page.encode()])
