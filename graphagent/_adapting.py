@@ -4,7 +4,15 @@ from collections.abc import Callable
 
 from ._checks import MAX_TIME_NS
 from ._content import plain_content
-from ._current import current, current_step, follow_spans
+from ._current import (
+    check_tasks,
+    current,
+    current_step,
+    follow_spans,
+    leave_runs,
+    rejoin_runs,
+    runs_left,
+)
 from ._names import (
     ABSORBS_MODEL_SPAN,
     CONTENT_CUT,
@@ -59,20 +67,24 @@ __all__ = [
     "asks_for_content",
     "begin_step",
     "call_unobserved",
+    "check_tasks",
     "continue_trace",
     "current_step",
     "finish_runs",
     "follow_spans",
     "keep_all_content",
     "leave",
+    "leave_runs",
     "logger",
     "make_current",
     "open_root",
     "plain_content",
     "plain_error",
     "plain_text",
+    "rejoin_runs",
     "reraise_if_from_signal",
     "restore_current",
+    "runs_left",
     "set_watcher",
     "without_quoted_input",
 ]
@@ -121,6 +133,8 @@ def begin_step(
         outlasts: Whether it stays open when its parent ends, and may start after that.
     """
     fields = dict(fields or ())
+    if parent is not None and (not parent.run.is_open or parent.run.id in runs_left()):
+        parent = parent if parent.run.inherited else None
     if parent is not None and (parent.run.is_open if outlasts else parent.is_open):
         state = parent.state
     else:

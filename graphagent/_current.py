@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextlib import suppress
+from contextvars import ContextVar, Token
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR, CO_ITERABLE_COROUTINE
 from opcode import opmap
 from types import CodeType, FrameType
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 # A node stays current after its end, until the next one starts or its flow is left.
 current: ContextVar[RunningStep | None] = ContextVar("graphagent.step", default=None)
 
+# The ids of the runs that the caller inherited and then left, as a worker that serves others does.
+_left: ContextVar[frozenset[str]] = ContextVar("graphagent.left", default=frozenset())
+runs_left = _left.get
+
 # The functions that enter a context manager for their caller. The last starts pytest's fixtures.
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context", "call_fixture_func"}
 _RESUME, _SEND, _CACHE = opmap["RESUME"], opmap["SEND"], opmap["CACHE"]
@@ -28,12 +33,19 @@ _AFTER_AWAIT = 3  # in the two low bits of RESUME's argument
 
 _blocks_by_frame: dict[FrameType, list[RunningStep]] = {}
 _step_of_current_span: Callable[[], RunningStep | None] | None = None
+_serves_other_runs: Callable[[RunningStep | None], bool] | None = None
 
 
 def follow_spans(step_of_current_span: Callable[[], RunningStep | None] | None) -> None:
     """Let another tracer's current span count as the current step."""
     global _step_of_current_span
     _step_of_current_span = step_of_current_span
+
+
+def check_tasks(serves_other_runs: Callable[[RunningStep | None], bool] | None) -> None:
+    """Have each look-up of the current step ask whether the caller must leave that step's run."""
+    global _serves_other_runs
+    _serves_other_runs = serves_other_runs
 
 
 def current_step() -> RunningStep | None:
@@ -46,7 +58,33 @@ def current_step() -> RunningStep | None:
     if block is not None and (step is None or not step.is_inside(block)):
         step = block
     span = _step_of_current_span and _step_of_current_span()
-    return step if span is None else _inner_of(step, span)
+    if span is not None:
+        step = _inner_of(step, span)
+    if step is not None and step.run.id in runs_left():
+        return None
+    if _serves_other_runs is not None and _serves_other_runs(step):
+        _leave(step)
+        return None
+    return step
+
+
+def leave_runs() -> Token[frozenset[str]]:
+    """From now on, this context is outside the current run, and outside those that called it."""
+    return _leave(current_step())
+
+
+def _leave(step: RunningStep | None) -> Token[frozenset[str]]:
+    left = set(runs_left())
+    for inner in (step, _step_of_current_span and _step_of_current_span()):
+        while inner is not None:
+            left.add(inner.run.id)
+            inner = inner.run.caller
+    return _left.set(frozenset(left))
+
+
+def rejoin_runs(token: Token[frozenset[str]]) -> None:
+    with suppress(ValueError):  # that context has gone, and took the change with it
+        _left.reset(token)
 
 
 def _inner_of(step: RunningStep | None, other: RunningStep) -> RunningStep:

@@ -100,11 +100,11 @@ def _new_root(
     caller: RunningStep | None,
     observers: Observers,
 ) -> RunningStep:
-    if caller is not None and caller.run.inherited:
-        if caller.run.trace is trace:
+    if caller is not None and not caller.run.is_open:
+        if caller.run.trace is not trace:
+            caller = None  # a worker or a forked process goes on to serve other requests
+        elif caller.run.inherited:
             observers |= caller.observers
-        else:  # a forked process that makes a State of its own is likely to serve other requests
-            caller = None
     if caller is not None:
         fields.setdefault("caller", caller.address())
     run = OpenRun(trace, caller, subscriptions.observers | observers, state)

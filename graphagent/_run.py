@@ -38,6 +38,7 @@ class Watcher(Protocol):
 
 _watcher: Watcher | None = None
 _keep_all_content = False
+_latest_run = ""
 _open_runs: dict[str, ref[OpenRun]] = {}
 
 
@@ -63,6 +64,7 @@ class OpenRun:
         tags: Those that an adapter gave to this run alone.
         keeps_content: Whether its State's deque gets the content that was captured on request.
         watch: For the watcher's use.
+        started_ns: By `time.perf_counter_ns`.
         inherited: Whether this is the copy that a forked child has of its parent's run.
     """
 
@@ -73,6 +75,7 @@ class OpenRun:
     def __init__(
         self, trace: Trace, caller: RunningStep | None, observers: Observers, state: object
     ) -> None:
+        global _latest_run
         self.trace = trace
         self.caller = caller
         self.observers = observers
@@ -80,9 +83,11 @@ class OpenRun:
         self.watcher = _watcher
         self.keeps_content = trace.content or _keep_all_content
         self.id = os.urandom(8).hex()  # `random` would repeat ids in a program that seeds it
+        _latest_run = self.id
         self.ids = count()
         self.skipped_ids = 0
-        self.epoch_ns = time.time_ns() - time.perf_counter_ns()
+        self.started_ns = time.perf_counter_ns()
+        self.epoch_ns = time.time_ns() - self.started_ns
         self.children: dict[int, RunningStep] = {}
         self.tags: Metadata = {}
         self._unplaced_before = trace.unplaced
@@ -93,6 +98,10 @@ class OpenRun:
     @property
     def is_open(self) -> bool:
         return self.id in self.trace.runs
+
+    def is_alone(self) -> bool:
+        """Whether no other run is open, and none has started since this one."""
+        return _latest_run == self.id and len(_open_runs) <= 1
 
     def now_ns(self) -> int:
         return time.perf_counter_ns() + self.epoch_ns

@@ -52,8 +52,8 @@ def all_adapters(*, runtime: bool) -> dict[str, Install]:
     adapters = {library: on_import_of(library) for library in ADAPTERS}
     adapters["model clients"] = _adapter("model_clients")
     if runtime and os.environ.get("GRAPHAGENT_RUNTIME") != "0":
-        adapters = {"asyncio": _adapter("runtime"), **adapters}
-    return adapters
+        return {"asyncio": _adapter("runtime"), **adapters}
+    return {"asyncio's queues": _adapter("support.consumers"), **adapters}
 
 
 def trace_pocketflow(

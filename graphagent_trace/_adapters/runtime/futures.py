@@ -9,6 +9,7 @@ from typing import Any
 
 from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
+from .ownership import receive, taken_by
 from .strands import News, Tally, current_strand
 
 _PlainFuture = asyncio.Future
@@ -23,6 +24,23 @@ def news_of(future: Any) -> News | None:
 def _hear_from(future: Any) -> None:
     if news := news_of(future):
         current_strand().hear(news)
+        strand = getattr(future, "_graphagent_strand", None)
+        if strand is None:
+            pass_on_item(future)
+        elif strand.taker is not None and (taken := taken_by(strand, future._result)):
+            receive(taken)
+
+
+def note_outcome(future: Any, outcome: object) -> None:
+    """Remember if the outcome is an item that the calling strand took from a queue."""
+    strand = current_strand()
+    if strand.taker is not None:
+        future._graphagent_taken = taken_by(strand, outcome)
+
+
+def pass_on_item(future: Any) -> None:
+    if taken := getattr(future, "_graphagent_taken", None):
+        receive(taken)
 
 
 class Reading:
@@ -53,6 +71,7 @@ def _settles(method: Function) -> Function:
     def settle(future: Any, outcome: Any, /) -> None:
         method(future, outcome)
         future._graphagent_news = current_strand().news()
+        note_outcome(future, outcome)
 
     return settle
 

@@ -11,6 +11,7 @@ from typing import Any
 from ..support.patcher import Function, Patcher
 from .futures import patch_task_group
 from .locks import hear_if_set, slot_of_lock, slots_of
+from .ownership import Senders
 from .queues import InOrder
 from .steps import RESOURCES, Resource
 from .strands import News, Strand, current_strand, local
@@ -22,6 +23,7 @@ class Buffer(deque[Any]):
 
     def __init__(self) -> None:
         self.items = InOrder()
+        self.senders = Senders()
         self.admitted: News | None = None
 
     def append(self, item: Any) -> None:
@@ -36,7 +38,7 @@ class Buffer(deque[Any]):
         return item
 
 
-class Senders(OrderedDict[Any, Any]):
+class BlockedSenders(OrderedDict[Any, Any]):
     """Those who wait for room in a stream. It is a receiver that moves their items in."""
 
     def __init__(self, buffer: Buffer) -> None:
@@ -56,9 +58,36 @@ def _stamps_stream(init: Function) -> Function:
         state = stream._state
         if type(state.buffer) is deque and not state.buffer and not state.waiting_senders:
             state.buffer = Buffer()
-            state.waiting_senders = Senders(state.buffer)
+            state.waiting_senders = BlockedSenders(state.buffer)
+            state.buffer.senders.note_maker()
 
     return initialize
+
+
+def _notes_sender(send_nowait: Function) -> Function:
+    def send(stream: Any, item: object) -> None:
+        if isinstance(stream._state.buffer, Buffer):
+            stream._state.buffer.senders.put(item)
+        send_nowait(stream, item)
+
+    return send
+
+
+def _judge(stream: Any, item: object) -> object:
+    if isinstance(stream._state.buffer, Buffer):
+        stream._state.buffer.senders.judge(item)
+    return item
+
+
+def _judges_item(receive_nowait: Function) -> Function:
+    return lambda stream: _judge(stream, receive_nowait(stream))
+
+
+def _judges_awaited_item(receive: Function) -> Function:
+    async def receive_and_judge(stream: Any) -> object:
+        return _judge(stream, await receive(stream))
+
+    return receive_and_judge
 
 
 def _room_in_stream(stream: Any) -> Resource:
@@ -68,6 +97,9 @@ def _room_in_stream(stream: Any) -> Resource:
 def patch_anyio_streams(patcher: Patcher, memory: ModuleType) -> None:
     patcher.wrap(memory.MemoryObjectSendStream, "__post_init__", _stamps_stream)
     patcher.wrap(memory.MemoryObjectSendStream, "send", awaits(_room_in_stream))
+    patcher.wrap(memory.MemoryObjectSendStream, "send_nowait", _notes_sender)
+    patcher.wrap(memory.MemoryObjectReceiveStream, "receive_nowait", _judges_item)
+    patcher.wrap(memory.MemoryObjectReceiveStream, "receive", _judges_awaited_item)
 
 
 def _awaits_event(wait: Function) -> Function:

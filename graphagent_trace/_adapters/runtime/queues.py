@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from ..support.patcher import Function, Patcher, Wrap
+from .ownership import patch_simple_queue, watch_senders
 from .steps import Resource
 from .strands import News, current_strand
 from .wrappers import a_result, attached, awaits, blocks, reports, resource_of, tally_of
@@ -110,3 +111,6 @@ def patch_queues(patcher: Patcher) -> None:
         patcher.wrap(module.Queue, "put", waits(_room_in))
         patcher.wrap(module.Queue, "task_done", reports)
         patcher.wrap(module.Queue, "join", joins)
+    watch_senders(patcher, asyncio.Queue, "put_nowait", "get_nowait")
+    watch_senders(patcher, queue.Queue, "put", "get")
+    patch_simple_queue(patcher)

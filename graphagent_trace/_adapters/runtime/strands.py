@@ -12,10 +12,13 @@ from asyncio import Task, _get_running_loop, current_task
 from collections import deque
 from itertools import count
 from time import perf_counter_ns as clock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .frontier import LIGHT, NOTHING, Frontier
 from .steps import EVENT_LOOP, Heard, Resource, Slot, WatchedRun, WatchedStep
+
+if TYPE_CHECKING:
+    from .ownership import Taker
 
 LONG_BLOCK_NS = 5_000_000
 """Holding the loop for this long makes a step the cause of other tasks' delays."""
@@ -44,6 +47,8 @@ class Strand:
         charged_ns: Up to when its time on the loop has been charged to a step.
         due_ns: For a timer's callback, when it should have run.
         free_slot: A slot that it got without queueing, for the step that it is about to start.
+        sent_ns: When it last put something in a queue.
+        taker: What it has taken from queues.
         waiting: Takes its news while it is inside a wait of a known kind.
     """
 
@@ -57,7 +62,9 @@ class Strand:
         "last",
         "open",
         "paused_ns",
+        "sent_ns",
         "step",
+        "taker",
         "turn_ns",
         "waiting",
     )
@@ -72,7 +79,8 @@ class Strand:
         self.last: WatchedStep | None = None
         self.free_slot: Slot | None = None
         self.waiting: Waiting | None = None
-        self.turn_ns = self.paused_ns = self.charged_ns = self.due_ns = 0
+        self.taker: Taker | None = None
+        self.turn_ns = self.paused_ns = self.charged_ns = self.due_ns = self.sent_ns = 0
 
     def news(self) -> News:
         return self.frontier, self.step, self.last, self.due_ns or clock(), self.key

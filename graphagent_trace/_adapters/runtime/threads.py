@@ -12,8 +12,10 @@ from typing import Any
 
 from graphagent._adapting import current_step, make_current, restore_current
 
+from ..support.consumers import function_consumes
 from ..support.patcher import Function, Patcher
-from .futures import hear_all
+from .futures import hear_all, note_outcome, pass_on_item
+from .ownership import PlainSimpleQueue
 from .strands import Strand, current_strand, local
 from .wrappers import resource_of, tally_of
 
@@ -24,10 +26,22 @@ def _seeds_thread(start: Function) -> Function:
         if thread.ident is None and getattr(thread, "_target", None) is not pools._worker:
             starter = current_strand()
             thread._graphagent_strand = Strand(starter.frontier, starter.step)
-            thread._graphagent_step = current_step()
+            step = current_step()
+            thread._graphagent_step = None if step and _consumes_unseen(thread) else step
         start(thread)
 
     return start_with_news
+
+
+def _consumes_unseen(thread: Any) -> bool:
+    """Whether it reads a SimpleQueue from before the runtime, whose senders we cannot know."""
+    own = vars(thread)
+    given = own.get("_args")  # it may be an iterator, which only the thread may use up
+    arguments = (
+        *(given if isinstance(given, tuple | list) else ()),
+        *own.get("_kwargs", {}).values(),
+    )
+    return function_consumes(own.get("_target") or thread.run, arguments, PlainSimpleQueue)
 
 
 def _adopts_starter(bootstrap: Function) -> Function:
@@ -80,6 +94,8 @@ class Job:
             return self.function(*args, **kwargs)
         finally:
             restore_current(token)
+            if strand.taker is not None:
+                strand.taker.rejoin()  # the thread's context goes on to the next job
             strand.paused_ns = clock()
             self.tally.add(strand.news())
             del self, args, kwargs  # an exception's traceback must not keep them alive
@@ -108,6 +124,7 @@ def _hears_jobs(shutdown: Function) -> Function:
 def _settles(settle: Function) -> Function:
     def settle_with_news(future: Any, *args: Any, **kwargs: Any) -> None:
         vars(future).setdefault("_graphagent_news", current_strand().news())
+        note_outcome(future, args[0] if args else None)
         settle(future, *args, **kwargs)
 
     return settle_with_news
@@ -120,6 +137,7 @@ def _reads(read: Function) -> Function:
         finally:
             if news := vars(future).get("_graphagent_news"):
                 current_strand().hear(news)
+                pass_on_item(future)
             del future  # or it would be in a cycle with its exception
 
     return read_and_hear

@@ -102,7 +102,7 @@ class SpanStep:
             start_ns=_valid_time(start_ns),
             fields={MIRRORS_SPAN: True},
             outlasts=True,
-            continues=lambda: _trace_of(span),
+            continues=lambda: _trace_of(span, context),
         )
         if getattr(span, "is_private", False) and is_model_call(span.attributes):
             step.fields[ABSORBS_MODEL_SPAN] = True  # such as the one that the client makes itself
@@ -208,8 +208,10 @@ def _absorbs(parent: RunningStep) -> bool:
     return parent.is_open and bool(parent.fields.pop(ABSORBS_MODEL_SPAN, False))
 
 
-def _trace_of(span: Any) -> tuple[str | None, str | None]:
+def _trace_of(span: Any, context: Context | None) -> tuple[str | None, str | None]:
     """The trace id for a run that the span opens, and the header of its remote parent."""
+    if SpanStep.step_of(trace.get_current_span(context)) is not None:
+        return None, None  # its parent's run has ended or was left, and may be another user's
     ids = span.get_span_context()
     trace_id = f"{ids.trace_id:032x}" if ids.is_valid else None
     if span.parent is None or not span.parent.is_remote:

@@ -22,6 +22,7 @@ from graphagent._adapting import (
     current_step,
     leave,
     make_current,
+    runs_left,
 )
 
 from ...support.setup import Setup
@@ -65,6 +66,10 @@ class Call:
         self.block = block
         self.ended = False
         self._undo = ExitStack()
+
+    def is_in_a_run_left(self) -> bool:
+        """Whether the caller only inherited this call, and now serves other runs."""
+        return self.block is not None and self.step.run.id in runs_left()
 
     def inner_block(self, name: str, after: Ids, via: str = "next", attempt: int = 1) -> Block:
         return Block(self.setup, self.state, name, after=after, via=via, attempt=attempt)

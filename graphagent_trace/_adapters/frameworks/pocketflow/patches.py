@@ -50,7 +50,7 @@ class Wrappers:
 
     def _running(self, node: Any) -> AbstractContextManager[Call | None]:
         outer = current_call.get()
-        if outer is None:
+        if outer is None or outer.is_in_a_run_left():
             if not self._setup.is_on:
                 return _UNRECORDED
             return _Root(self, self._pocketflow, self._setup, node)

@@ -1,0 +1,237 @@
+"""Keeps one user's work out of another's run.
+
+A task or thread is in the run during which it started. That is wrong for a worker that goes on to
+serve other runs, so one that takes another run's item from a queue leaves its own run. It joins no
+other, since it may be gathering a batch from several.
+
+Queues also lend connections and tokens, and bring replies. Taking those changes nothing.
+"""
+
+from __future__ import annotations
+
+import queue
+from time import perf_counter_ns as clock
+from typing import Any, NamedTuple
+
+from graphagent._adapting import (
+    RunningStep,
+    current_step,
+    leave_runs,
+    rejoin_runs,
+    runs_left,
+)
+
+from ..support.patcher import Function, Patcher
+from .strands import Strand, current_strand
+from .wrappers import attached
+
+QUEUES_REMEMBERED = 64
+_SEVERAL = "several runs"
+_SIGNALS = (type(None), bool, object)
+
+
+class Senders:
+    """Who has put items in a queue since it was last empty.
+
+    Attributes:
+        run: The id of the one run that has, or `_SEVERAL`.
+        outside_ns: When code outside any run last did.
+        is_pool: Whether someone has put back what it took.
+        is_for_replies: Whether its maker sent something elsewhere before it first took from here.
+    """
+
+    run: str | None = None
+    outside_ns = 0
+    is_pool = False
+    is_for_replies: bool | None = None
+    maker = made_ns = 0
+    made_in: str | None = None
+
+    def __init__(self, items: int = 0) -> None:
+        self.items = items
+
+    def note_maker(self) -> None:
+        step = current_step()
+        self.maker, self.made_ns = current_strand().key, clock()
+        self.made_in = None if step is None else _outermost(step).run.id
+
+    def put(self, item: object) -> None:
+        self.items += 1
+        strand = current_strand()
+        strand.sent_ns = now_ns = clock()
+        if strand.taker is not None and strand.taker.gives_back(self, item):
+            self.is_pool = True
+        if (step := current_step()) is not None:
+            run = _outermost(step).run.id
+            self.run = run if self.run in (None, run) else _SEVERAL
+        elif runs_left():
+            self.run = _SEVERAL
+        else:
+            self.outside_ns = now_ns
+
+    def took(self, item: object) -> None:
+        self.judge(item)
+        self.items -= 1
+        if self.items <= 0:
+            self.items, self.run, self.outside_ns = 0, None, 0
+
+    def judge(self, item: object) -> None:
+        step = current_step()
+        if step is not None and not _is_never_work(item):
+            receive(Taken(id(item), self, self._has_others_than(_outermost(step))))
+
+    def _has_others_than(self, step: RunningStep) -> bool:
+        run = step.run
+        if self.run not in (None, run.id):
+            return True
+        # A run's own input may come from outside it: before it starts, or by I/O callbacks.
+        return self.outside_ns > run.started_ns and self.made_in != run.id
+
+
+class Taken(NamedTuple):
+    item_id: int
+    senders: Senders
+    is_foreign: bool
+
+
+class Taker:
+    """What a strand has taken from queues.
+
+    Attributes:
+        holds: For each queue, the id of the latest item, unless that was put back.
+        serves: The queues at which it came for more without putting back what it had.
+    """
+
+    def __init__(self) -> None:
+        self.latest: Taken | None = None
+        self.holds: dict[Senders, int] = {}
+        self.serves: set[Senders] = set()
+        self._left_for: Senders | None = None
+        self._way_back: Any = None
+
+    def note(self, taken: Taken) -> None:
+        if len(self.holds) > QUEUES_REMEMBERED:
+            self.holds.clear()
+            self.serves.clear()
+        if self.holds.get(taken.senders, taken.item_id) != taken.item_id:
+            self.serves.add(taken.senders)
+        self.holds[taken.senders] = taken.item_id
+        self.latest = taken
+
+    def leave(self, senders: Senders) -> None:
+        way_back = leave_runs()
+        if self._way_back is None:
+            self._left_for, self._way_back = senders, way_back
+
+    def gives_back(self, senders: Senders, item: object) -> bool:
+        """Whether it had only borrowed this item. If it left its run over that, it rejoins."""
+        if self.holds.get(senders) != id(item) or senders in self.serves:
+            return False
+        del self.holds[senders]
+        if self._left_for is senders:
+            self.rejoin()
+        return True
+
+    def rejoin(self) -> None:
+        if self._way_back is not None:
+            rejoin_runs(self._way_back)
+            self._left_for = self._way_back = None
+
+
+def receive(taken: Taken) -> None:
+    """The calling strand has got an item, from the queue or from a helper that fetched it."""
+    strand, senders = current_strand(), taken.senders
+    taker = strand.taker = strand.taker or Taker()
+    taker.note(taken)
+    if senders.maker == strand.key:
+        if senders.is_for_replies is None:
+            senders.is_for_replies = strand.sent_ns > senders.made_ns
+        if senders.is_for_replies:
+            return
+    if taken.is_foreign and _may_be_working_for_others(strand, senders in taker.serves, senders):
+        taker.leave(senders)
+
+
+def _may_be_working_for_others(strand: Strand, serves: bool, senders: Senders) -> bool:
+    if any(step.parent is None for step in strand.open):
+        return False  # the program opened the run right here
+    if strand.open and (step := current_step()) is not None and step.kind == "node":
+        return False
+    return serves or not (senders.is_pool or strand.open)
+
+
+def taken_by(strand: Strand, result: object) -> Taken | None:
+    """If a helper's result is what it took, as in ``wait_for(jobs.get())``, it took it for us."""
+    latest = strand.taker and strand.taker.latest
+    return latest if latest is not None and latest.item_id == id(result) else None
+
+
+def _outermost(step: RunningStep) -> RunningStep:
+    while step.run.caller is not None:
+        step = step.run.caller
+    return step
+
+
+def _is_never_work(item: object) -> bool:
+    """Database and HTTP clients keep connections in queues, and give them back in other tasks."""
+    return type(item) in _SIGNALS or "Connection" in type(item).__name__
+
+
+def senders_of(box: Any) -> Senders:
+    return attached(box, "_graphagent_senders", lambda: Senders(box.qsize()))
+
+
+def _notes_maker(init: Function) -> Function:
+    def initialize(box: Any, *args: Any, **kwargs: Any) -> None:
+        init(box, *args, **kwargs)
+        attached(box, "_graphagent_senders", Senders).note_maker()
+
+    return initialize
+
+
+def _notes_sender(put: Function) -> Function:
+    def put_as_sender(box: Any, item: object, *args: Any, **kwargs: Any) -> None:
+        senders = senders_of(box)
+        senders.put(item)  # first, since another thread may take the item at once
+        try:
+            put(box, item, *args, **kwargs)
+        except BaseException:
+            senders.items -= 1
+            raise
+
+    return put_as_sender
+
+
+def _judges_item(get: Function) -> Function:
+    def get_and_judge(box: Any, *args: Any, **kwargs: Any) -> Any:
+        senders = senders_of(box)
+        item = get(box, *args, **kwargs)
+        senders.took(item)
+        return item
+
+    return get_and_judge
+
+
+def watch_senders(patcher: Patcher, queue_type: type, put: str, get: str) -> None:
+    patcher.wrap(queue_type, "__init__", _notes_maker)
+    patcher.wrap(queue_type, put, _notes_sender)
+    patcher.wrap(queue_type, get, _judges_item)
+
+
+PlainSimpleQueue = queue.SimpleQueue
+
+
+class _StandsInForBase(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        is_ours = cls.__base__ is PlainSimpleQueue
+        return type.__instancecheck__(PlainSimpleQueue if is_ours else cls, instance)
+
+
+def patch_simple_queue(patcher: Patcher) -> None:
+    """It is written in C and cannot be changed, so new ones are of a subclass."""
+    if queue.SimpleQueue is PlainSimpleQueue:
+        stand_in = _StandsInForBase("SimpleQueue", (PlainSimpleQueue,), {"__module__": "_queue"})
+        watch_senders(patcher, stand_in, "put", "get")
+        patcher.wrap(stand_in, "put_nowait", _notes_sender)
+        patcher.wrap(stand_in, "get_nowait", _judges_item)
+        patcher.patch(queue, "SimpleQueue", stand_in)
