@@ -39,7 +39,7 @@ from ._plain import plain_error, plain_text
 from ._quotes import without_quoted_input
 from ._run import finish_runs, keep_all_content, set_watcher
 from ._signals import reraise_if_from_signal
-from ._state import State
+from ._state import State, read_traceparent, read_tracestate
 from ._step import Ids, RunningStep, make_label
 
 __all__ = [
@@ -81,6 +81,7 @@ __all__ = [
     "plain_content",
     "plain_error",
     "plain_text",
+    "read_traceparent",
     "rejoin_runs",
     "reraise_if_from_signal",
     "restore_current",
@@ -96,10 +97,13 @@ def asks_for_content(observer: object) -> bool:
     return id(observer) in subscriptions.observers.content_readers
 
 
-def continue_trace(state: State, trace_id: str | None, traceparent: str | None) -> None:
+def continue_trace(
+    state: State, trace_id: str | None, traceparent: str | None, tracestate: str | None = None
+) -> None:
     """Give a new State the ids of another tracer, unless the program chose its id."""
     if trace_id is not None and state._trace.id_is_random:
         state._trace.id, state._trace.traceparent = trace_id, traceparent
+        state._trace.tracestate = traceparent and read_tracestate(tracestate)
         state._trace.id_is_random = False
 
 
@@ -123,6 +127,7 @@ def begin_step(
     fields: Metadata | None = None,
     outlasts: bool = False,
     becomes_current: bool = False,
+    on_first_use: Callable[[], None] | None = None,
 ) -> RunningStep:
     """Start a step in ``parent``. If that cannot take it, start a run on ``new_state()``.
 
@@ -155,4 +160,5 @@ def begin_step(
         start_ns=start_ns,
         outlasts=outlasts,
         becomes_current=becomes_current,
+        on_first_use=on_first_use,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import Token
 from types import FrameType, TracebackType
 from typing import Any, Self
@@ -47,6 +47,7 @@ def begin(
     outlasts: bool = False,
     becomes_current: bool = False,
     generator: FrameType | None = None,
+    on_first_use: Callable[[], None] | None = None,
 ) -> RunningStep:
     """Start a step in ``parent``, or in the step of ``trace`` around ``caller``, or as a new run.
 
@@ -54,6 +55,7 @@ def begin(
         after: None leaves the causes to the run's watcher.
         outlasts: Whether it stays open when its parent ends.
         generator: The frame of the generator in which it is a block.
+        on_first_use: For a new run; see `OpenRun`.
     """
     if trace.track_keys:
         fields["task"] = running_task()
@@ -64,6 +66,7 @@ def begin(
             parent = parent if parent is not None and parent.is_open else None
         if parent is None:
             step = _new_root(trace, state, label, fields, caller, observers)
+            step.run.on_first_use = on_first_use
         else:
             # While a generator awaits, a task of its consumer's looks like one of its own.
             in_doubt = parent.generator is not None and not parent.generator.is_running()
@@ -105,6 +108,8 @@ def _new_root(
             caller = None  # a worker or a forked process goes on to serve other requests
         elif caller.run.inherited:
             observers |= caller.observers
+    if caller is not None and not caller.run.becomes_caller_of(trace):
+        caller = None
     if caller is not None:
         fields.setdefault("caller", caller.address())
     run = OpenRun(trace, caller, subscriptions.observers | observers, state)
@@ -133,9 +138,9 @@ def leave(
             restore_current(way_back)
 
 
-def restore_current(way_back: WayBack) -> None:
+def restore_current(way_back: Token[Any]) -> None:
     try:  # noqa: SIM105
-        current.reset(way_back)
+        way_back.var.reset(way_back)
     except (ValueError, RuntimeError):  # we are in another context, which never changed
         pass
 

@@ -7,6 +7,7 @@ import atexit
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -65,12 +66,16 @@ class OpenRun:
         keeps_content: Whether its State's deque gets the content that was captured on request.
         watch: For the watcher's use.
         started_ns: By `time.perf_counter_ns`.
+        on_first_use: If set, the run is provisional, as a web request's is. Observers hear of it,
+            after this call, only once something is recorded inside it.
         inherited: Whether this is the copy that a forked child has of its parent's run.
     """
 
     root: RunningStep
     watch: Any = None
     inherited = False
+    on_first_use: Callable[[], None] | None = None
+    _was_provisional = False
 
     def __init__(
         self, trace: Trace, caller: RunningStep | None, observers: Observers, state: object
@@ -102,6 +107,28 @@ class OpenRun:
     def is_alone(self) -> bool:
         """Whether no other run is open, and none has started since this one."""
         return _latest_run == self.id and len(_open_runs) <= 1
+
+    def confirm(self) -> None:
+        """Tell the observers that this provisional run has started."""
+        with self.trace.lock:
+            on_first_use, self.on_first_use = self.on_first_use, None
+            if on_first_use is not None and self.is_open:
+                self._was_provisional = True
+                on_first_use()
+                self.root.tell_observers_of_start()
+
+    def becomes_caller_of(self, trace: Trace) -> bool:
+        """Called as a run starts inside this one, on another State.
+
+        A program that names its own run for a request needs no second one from us. Otherwise
+        ours takes its tags, so that samplers and filters find both.
+        """
+        if self.on_first_use is not None and not trace.id_is_random:
+            return False
+        if self.on_first_use is not None or self._was_provisional:
+            self.tags = trace.tags | self.tags
+            self.confirm()
+        return True
 
     def now_ns(self) -> int:
         return time.perf_counter_ns() + self.epoch_ns
@@ -136,6 +163,9 @@ class OpenRun:
         metadata = self._root_metadata
         if metadata is None or self.children:
             return
+        if self.on_first_use is not None:
+            self._forget()
+            return
         root = self.root
         metadata.pop("tags", None)
         metadata.update(self.labels())
@@ -154,7 +184,7 @@ class OpenRun:
 
     def _forget(self) -> None:
         # Without the caller, runs that start each other would keep all earlier ones alive.
-        self.caller = self._root_metadata = None
+        self.caller = self._root_metadata = self.on_first_use = None
         del self.trace.runs[self.id], _open_runs[self.id], self.root
         _delayed.deadlines.pop(self, None)
 

@@ -58,7 +58,7 @@ class State:
         content: bool = False,
     ) -> None:
         check_count("max_trace", max_trace, least=0)
-        header = None if traceparent is None else _read_traceparent(traceparent)
+        header = None if traceparent is None else read_traceparent(traceparent)
         id_is_random = trace_id is None and header is None
         if trace_id is not None:
             trace_id = check_name("trace_id", trace_id)
@@ -68,8 +68,8 @@ class State:
         track_keys = track_keys or subscriptions.track_keys
         trace = Trace(trace_id, max_trace, labels, header, track_keys, content)
         trace.id_is_random = id_is_random
-        if header and isinstance(tracestate, str) and re.fullmatch(_TRACESTATE, tracestate):
-            trace.tracestate = tracestate.strip()
+        if header:
+            trace.tracestate = read_tracestate(tracestate)
         self._hold(data, async_safe, trace, "")
 
     def _hold(
@@ -254,7 +254,11 @@ def _mapping(name: str, value: Mapping[str, T]) -> Mapping[str, T]:
     return value
 
 
-def _read_traceparent(header: object) -> str | None:
+def read_tracestate(header: object) -> str | None:
+    return header.strip() if isinstance(header, str) and re.fullmatch(_TRACESTATE, header) else None
+
+
+def read_traceparent(header: object) -> str | None:
     text = header.strip(" \t") if isinstance(header, str) else ""
     match = re.match(_TRACEPARENT, text)
     if match is None:

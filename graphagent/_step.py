@@ -189,9 +189,16 @@ class RunningStep:
             self.phase = OPEN
         if watcher is not None:
             watcher.before_start(self)
+        if self.run.on_first_use is not None:
+            if self.parent is None:
+                return
+            self.run.confirm()
         if observers.on_start:
-            metadata = self.so_far()
-            notify(observers.on_start, self.state, metadata, metadata)
+            self.tell_observers_of_start()
+
+    def tell_observers_of_start(self) -> None:
+        metadata = self.so_far()
+        notify(self.observers.on_start, self.state, metadata, metadata)
 
     def so_far(self) -> Metadata:
         """The metadata of this open step, as a copy that later events leave alone."""
@@ -268,6 +275,8 @@ class RunningStep:
             run.trace.count_unplaced("log")
             run.trace.log_outside_runs(self.state, text, metadata)
             return
+        if run.on_first_use is not None:
+            run.confirm()
         metadata.update(run=run.id, parent=self.id)
         entry = ((time_ns or run.now_ns()) / 1e9, text, metadata)
         run.trace.add(entry)

@@ -51,6 +51,7 @@ def instrument(
 def all_adapters(*, runtime: bool) -> dict[str, Install]:
     adapters = {library: on_import_of(library) for library in ADAPTERS}
     adapters["model clients"] = _adapter("model_clients")
+    adapters["web requests"] = _adapter("web")
     if runtime and os.environ.get("GRAPHAGENT_RUNTIME") != "0":
         return {"asyncio": _adapter("runtime"), **adapters}
     return {"asyncio's queues": _adapter("support.consumers"), **adapters}

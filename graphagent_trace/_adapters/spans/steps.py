@@ -31,6 +31,7 @@ from ..._schema.foreign_spans import log_of, span_meaning
 from ..._schema.genai import is_model_call
 from ..._schema.raw_span import Event, link_to
 from ..support.setup import Setup, ignored_scopes
+from ..web.request import current_request, server_spans
 
 P = ParamSpec("P")
 
@@ -91,6 +92,8 @@ class SpanStep:
     def start(span: Any, scope: str, context: Context | None, start_ns: int | None) -> None:
         if scope == SCOPE or scope.startswith(tuple(ignored_scopes)) or not SpanStep.setup.is_on:
             return
+        if _repeats_request(span, scope):
+            return
         task = _task_serving(span)
         parent = _parent_step(context) or _request_served_by(task)
         if parent is not None and is_model_call(span.attributes) and _absorbs(parent):
@@ -107,6 +110,8 @@ class SpanStep:
         if getattr(span, "is_private", False) and is_model_call(span.attributes):
             step.fields[ABSORBS_MODEL_SPAN] = True  # such as the one that the client makes itself
         setattr(span, _SLOT, SpanStep(step, owns_step=True))
+        if _is_server_span(span):
+            server_spans.add(step)
         if task is not None:
             _requests[task] = ref(step)
 
@@ -188,9 +193,22 @@ def _parent_step(context: Context | None) -> RunningStep | None:
     return current if named is None or current.is_inside(named) else named
 
 
+def _is_server_span(span: Any) -> bool:
+    return span.kind is trace.SpanKind.SERVER and not _HTTP_METHOD.isdisjoint(span.attributes)
+
+
+def _repeats_request(span: Any, scope: str) -> bool:
+    request = current_request()
+    if request is None or not request.is_described_by(scope, _is_server_span(span)):
+        return False
+    if span.kind is trace.SpanKind.SERVER and (ids := span.get_span_context()).is_valid:
+        request.share_trace(f"{ids.trace_id:032x}")
+    return True
+
+
 def _task_serving(span: Any) -> object:
     """If this is the span of an HTTP request, its task. An ASGI server makes one for each."""
-    if span.kind is not trace.SpanKind.SERVER or _HTTP_METHOD.isdisjoint(span.attributes):
+    if not _is_server_span(span):
         return None
     return asyncio._get_running_loop() and asyncio.current_task()
 

@@ -16,8 +16,8 @@ _CURRENT: Any = object()
 
 ignored_scopes: list[str] = []
 
-Continues = Callable[[], tuple[str | None, str | None]]
-"""Gives the trace id and the ``traceparent`` that a new run is to have."""
+Continues = Callable[[], tuple[str | None, ...]]
+"""Gives the trace id and the ``traceparent`` of a new run, and perhaps its ``tracestate``."""
 
 
 class Handle(Protocol):
