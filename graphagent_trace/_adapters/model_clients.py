@@ -174,7 +174,7 @@ class _ContentHook:
         span: Any = None,
         **_others: Any,
     ) -> None:
-        from .._schema.chat import model_input, model_output
+        from .._content.apis.chat import model_input, model_output
         from .spans.steps import SpanStep
 
         step = SpanStep.step_of(span)

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .._schema.chat import TEXT_PARTS, Message, Part, parsed, parts_of
+from .apis.chat import TEXT_PARTS, Message, Part, parsed, parts_of
 
 MISSING = "with missing content"
 MALFORMED = "with tool arguments that are no JSON object"
 NOT_TEXT = "with images, audio or other parts that are not text"
+NO_FUNCTION = "with calls of tools that are no functions"
+OTHER_ROLE = "with roles other than system, user, assistant and tool"
 
+_BLOCKS = ("text", "input_text", "image", "input_image", "input_file", "document", "blob")
 _HIDDEN = "__REDACTED__"  # what OpenInference writes where it was told to hide content
 
 
@@ -52,21 +55,25 @@ def exchanges(messages: Iterable[Message]) -> list[Exchange]:
 
 
 def _check(message: Message) -> None:
-    if not message["parts"]:
+    if all(part["type"] == "reasoning" for part in message["parts"]):
         raise UnfitError(MISSING)
+    if _role(message) not in ("system", "user", "assistant", "tool"):
+        raise UnfitError(OTHER_ROLE)
     for part in message["parts"]:
         kind, response = part["type"], part.get("response", "")
         if kind == "withheld" or _HIDDEN in (part.get("content"), response) or response is None:
             raise UnfitError(MISSING)
         if kind not in TEXT_PARTS:
             raise UnfitError(NOT_TEXT)
+        if kind == "tool_call" and not part["name"]:
+            raise UnfitError(MISSING)
 
 
 def openai_messages(exchange: Exchange, number: int) -> list[Message]:
     """``number`` goes into the ids that are made for calls which had none."""
     message, calls = exchange.message, parts_of(exchange.message, "tool_call")
     ids = [call.get("id") or f"call_{number}_{position}" for position, call in enumerate(calls)]
-    written = {"role": message["role"], **_name(message)}
+    written = {"role": _role(message), **_name(message)}
     texts = [part["content"] for part in parts_of(message, "text")]
     if len(texts) > 1:
         written["content"] = [{"type": "text", "text": text} for text in texts]
@@ -74,7 +81,7 @@ def openai_messages(exchange: Exchange, number: int) -> list[Message]:
         written["content"] = "".join(texts)
     if calls:
         written["tool_calls"] = [
-            {"id": call_id, **_function(call, _json_text(call.get("arguments", {})))}
+            {"id": call_id, **_function(call, _arguments_text(call))}
             for call_id, call in zip(ids, calls, strict=True)
         ]
     results = (
@@ -88,7 +95,7 @@ def trl_messages(exchange: Exchange, number: int) -> list[Message]:
     """Chat templates join `content` to other text, so it is always a string. There are no ids."""
     message, calls = exchange.message, parts_of(exchange.message, "tool_call")
     written = {
-        "role": "system" if message["role"] == "developer" else message["role"],
+        "role": _role(message),
         "content": "\n".join(part["content"] for part in parts_of(message, "text")),
     }
     if calls:
@@ -101,12 +108,16 @@ def trl_messages(exchange: Exchange, number: int) -> list[Message]:
 
 
 def tool_definitions(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Both kinds of file know only functions, and not a provider's own tools."""
     return [
         {"type": "function", "function": {key: tool[key] for key in tool if key != "type"}}
-        if tool.get("type") == "function"
-        else tool
         for tool in tools
+        if tool.get("type") == "function"
     ]
+
+
+def _role(message: Message) -> str:
+    return "system" if message["role"] == "developer" else str(message["role"])
 
 
 def _name(message: Message) -> dict[str, Any]:
@@ -124,13 +135,19 @@ def _object(call: Part) -> dict[str, Any]:
     return arguments
 
 
+def _arguments_text(call: Part) -> str:
+    """The model's own spelling, where that was recorded."""
+    arguments = _object(call)
+    return _json_text(call.get("arguments") or arguments)
+
+
 def _json_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _result(message: Message) -> str:
     match response := message["parts"][0]["response"]:
-        case [{"type": "text" | "input_text" | "image" | "input_image" | "blob"}, *_]:
+        case [{"type": str(kind)}, *_] if kind in _BLOCKS:
             texts = [
                 block.get("text", block.get("content")) if isinstance(block, dict) else None
                 for block in response

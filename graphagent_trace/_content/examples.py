@@ -1,21 +1,25 @@
 """Turns runs into examples for fine-tuning a model."""
 
 import hashlib
+import pickle
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
+from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
 from graphagent import State
 
 from .._model.assembly import as_runs
 from .._model.run import Run
-from .._schema.chat import Message
-from .calls import canonical, lost_content, meaning
+from .._schema.genai import EARLY_ENDS
+from .apis.chat import Message, parts_of
+from .calls import Call, canonical, lost_content, meaning
 from .dialects import (
     MISSING,
+    NO_FUNCTION,
     UnfitError,
     exchanges,
     openai_messages,
@@ -28,6 +32,7 @@ EXAMPLE_FORMATS = ("openai-chat", "openai-pairs", "trl-chat", "trl-pairs", "trl-
 
 _CUT = "with cut content"
 _NO_CONTENT = "with no captured model call"
+_HELD_IN_MEMORY_BYTES = 64 * 2**20
 
 Example = dict[str, Any]
 
@@ -60,6 +65,7 @@ class _Written(NamedTuple):
     messages: list[Message]
     tools: dict[str, Any]  # {"tools": [...]}, or empty
     replies: list[tuple[int, bytes, bytes]]  # a position, and digests without and with that reply
+    starts: list[bytes]  # digests of the messages alone, up to each of the assistant's
 
 
 @dataclass
@@ -85,7 +91,8 @@ class ExampleMaker:
 
     def examples(self, runs: Iterable[Run]) -> Iterator[Example]:
         scored = self._conversations(runs)
-        for example in self._pairs(scored) if self._form == "pairs" else self._singles(scored):
+        make = {"chat": self._chats, "pairs": self._pairs, "labelled": self._labelled}[self._form]
+        for example in make(scored):
             self.count += 1
             yield example
 
@@ -152,39 +159,68 @@ class ExampleMaker:
             raise UnfitError(_CUT)
         if not turns or not calls:
             raise UnfitError("in which the model never answered")
-        if turns[-1].message.get("finish_reason") in ("length", "content_filter", "error"):
+        if any(turn.message.get("finish_reason") in EARLY_ENDS for turn in turns):
             raise UnfitError(_CUT)
-        if not calls[0].prompt or conversation.calls[0].continues:
+        first = conversation.calls[0]
+        if not calls[0].prompt or first.continues or any(call.lacks_context for call in calls):
             raise UnfitError(MISSING)
+        # A provider that keeps the history does not keep its instructions.
+        if any(call.continues and _instructions(call) != _instructions(first) for call in calls):
+            raise UnfitError("in which the instructions changed")
         offered = {canonical(tool.get("name", tool)): tool for call in calls for tool in call.tools}
         tools = tool_definitions(offered.values())
+        others = [tool.get("name") for tool in offered.values() if tool.get("type") != "function"]
+        asked = (part for turn in turns for part in parts_of(turn.message, "tool_call"))
+        if any(part["name"] in others for part in asked):
+            raise UnfitError(NO_FUNCTION)
         write = openai_messages if self._dialect == "openai" else trl_messages
         replied = {id(turn.message) for turn in turns if turn.is_reply}
-        written = _Written([], {"tools": tools} if tools else {}, [])
-        digest = hashlib.sha256(canonical(tools))
+        written = _Written([], {"tools": tools} if tools else {}, [], [])
+        digest, offer = hashlib.sha256(), hashlib.sha256(canonical(tools)).digest()
         found = exchanges(turn.message for turn in turns)
         for number, exchange in enumerate(found):
-            before = digest.digest()
+            before = offer + digest.digest()
             digest.update(ascii(meaning(exchange.message)).encode())
             if id(exchange.message) in replied or exchange is found[-1]:
-                written.replies.append((len(written.messages), before, digest.digest()))
+                written.replies.append((len(written.messages), before, offer + digest.digest()))
+            if exchange.message["role"] == "assistant":
+                written.starts.append(digest.digest())
             for _, result in exchange.results:
                 digest.update(ascii(meaning(result)).encode())
             written.messages.extend(write(exchange, number))
         return written
 
-    def _singles(self, scored: Iterable[tuple[_Written, float]]) -> Iterator[Example]:
+    def _distinct(
+        self, scored: Iterable[tuple[_Written, float]]
+    ) -> Iterator[tuple[_Written, bool]]:
         seen = set()
-        for (messages, tools, replies), value in scored:
-            key = (replies[-1][2], value > 0)
-            if key in seen:
+        for written, value in scored:
+            if (key := (written.replies[-1][2], value > 0)) in seen:
                 self.left_out["duplicate", "of an earlier example"] += 1
-            elif self._form == "chat":
-                yield {"messages": messages, **tools}
             else:
-                parts = {"prompt": messages[:-1], "completion": messages[-1:]}
-                yield {**parts, "label": value > 0, **tools}
-            seen.add(key)
+                seen.add(key)
+                yield written, value > 0
+
+    def _chats(self, scored: Iterable[tuple[_Written, float]]) -> Iterator[Example]:
+        """Each turn of a chat may be a run that repeats the earlier ones; the last is kept."""
+        endings, continued = [], set()
+        with SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as held:
+            for written, _ in self._distinct(scored):
+                pickle.dump({"messages": written.messages, **written.tools}, held)
+                endings.append(written.starts[-1])
+                continued.update(written.starts[:-1])
+            held.seek(0)
+            for ending in endings:
+                example = pickle.load(held)
+                if ending in continued:
+                    self.left_out["conversation", "that a longer example starts with"] += 1
+                else:
+                    yield example
+
+    def _labelled(self, scored: Iterable[tuple[_Written, float]]) -> Iterator[Example]:
+        for written, label in self._distinct(scored):
+            parts = {"prompt": written.messages[:-1], "completion": written.messages[-1:]}
+            yield {**parts, "label": label, **written.tools}
 
     def _pairs(self, scored: Iterable[tuple[_Written, float]]) -> Iterator[Example]:
         """Pairs the answers at each turn where conversations that were the same so far part."""
@@ -217,6 +253,10 @@ class ExampleMaker:
             return {"prompt": prompt, "chosen": good, "rejected": bad, **tools}
         given = {"messages": prompt, **tools}
         return {"input": given, "preferred_output": good, "non_preferred_output": bad}
+
+
+def _instructions(call: Call) -> Any:
+    return call.step.input.get("instructions") if isinstance(call.step.input, dict) else None
 
 
 def _matches(answers: Iterable[_Answer]) -> Iterator[tuple[_Answer, _Answer]]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.run import Run, Step
-from .._schema.chat import Message, Part, parsed, parts_of
+from .apis.chat import Message, Part, parsed, parts_of
+from .apis.prefixes import Prefixes
 from .calls import Call, meaning, model_calls, read_call, tool_uses
 
 
@@ -72,7 +73,10 @@ def conversations_of(run: Run) -> list[Conversation]:
 
 
 class _Joiner:
-    """Joins calls into conversations. Equal lists of messages get one number, their history."""
+    """Joins calls into conversations. Equal lists of messages get one number, their history.
+
+    A call costs only as much as the messages that it adds.
+    """
 
     def __init__(self, tool_steps: dict[tuple[int, str], Step]) -> None:
         self.conversations: list[Conversation] = []
@@ -80,42 +84,65 @@ class _Joiner:
         self._meanings: dict[Hashable, int] = {}
         self._numbers: dict[int, int] = {}  # by the id of a message, which its call keeps alive
         self._histories: dict[tuple[int, int], int] = {}
+        self._shorter = [0]  # each history without its last message; 0 is the empty one
+        self._prompts: Prefixes[int] = Prefixes()
         self._ending_at: dict[int, deque[Conversation]] = {}
         self._replied: dict[int, Step] = {}  # the latest call whose reply ended each history
         self._by_response: dict[str | None, tuple[Conversation, int, int]] = {}
 
     def add(self, call: Call) -> None:
+        prompt, answer = call.prompt, call.answer
         earlier, known, start = self._by_response.get(call.continues, (None, 0, 0))
-        prompt = call.prompt
-        if earlier and prompt and prompt[0] == earlier.turns[0].message:
-            skipped = int(prompt[0]["role"] == "system")  # instructions are sent each time
-        else:
-            skipped = 0
-        histories = [start]
-        for message in prompt[skipped:] + call.answer:
-            histories.append(self._after(histories[-1], message))
-        if self._is_second_report(call, histories[-1]):
+        length, history = self._prompts.longest(prompt)
+        asked = self._after(history or 0, prompt[length:])
+        self._prompts.add(prompt, asked)
+        # A framework may record the whole history, though it sent only the end.
+        if earlier and self._without_last(asked, len(prompt) - known) == start:
+            earlier = None
+        skipped = 0
+        if earlier:
+            if prompt and prompt[0] == earlier.turns[0].message:
+                skipped = int(prompt[0]["role"] == "system")  # instructions are sent each time
+            asked = self._after(start, prompt[skipped:])
+        ended = self._after(asked, answer)
+        if self._is_second_report(call, ended):
             return
-        conversation, shared = self._continued(histories[: len(prompt) - skipped + 1])
-        if conversation is None:
+        # The longest conversation that the prompt starts with.
+        shared, history = len(prompt), asked
+        while shared > skipped and not self._ending_at.get(history):
+            shared, history = shared - 1, self._shorter[history]
+        if waiting := self._ending_at.get(history):
+            conversation = waiting.popleft()
+            if shared > skipped:
+                _adopt_call_ids(conversation, prompt[shared - 1])
+        else:
             conversation = Conversation(earlier.turns[:known] if earlier else [])
             conversation.calls = earlier.calls[:] if earlier else []
             self.conversations.append(conversation)
-        elif shared:
-            _adopt_call_ids(conversation, prompt[skipped + shared - 1])
-        self._extend(conversation, call, skipped + shared, histories[shared + 1 :])
-        if call.answer:
-            self._replied[histories[-1]] = call.step
-        self._ending_at.setdefault(histories[-1], deque()).append(conversation)
-        for reply_id in call.reply_ids:
-            self._by_response[reply_id] = (conversation, len(conversation.turns), histories[-1])
+        self._extend(conversation, call, shared, history)
+        if answer:
+            self._replied[ended] = call.step
+        self._ending_at.setdefault(ended, deque()).append(conversation)
+        if conversation.turns:
+            for reply_id in call.reply_ids:
+                self._by_response[reply_id] = (conversation, len(conversation.turns), ended)
 
-    def _after(self, history: int, message: Message) -> int:
-        number = self._numbers.get(id(message))
-        if number is None:
-            number = self._meanings.setdefault(meaning(message), len(self._meanings))
-            self._numbers[id(message)] = number
-        return self._histories.setdefault((history, number), len(self._histories) + 1)
+    def _after(self, history: int, said: list[Message]) -> int:
+        for message in said:
+            number = self._numbers.get(id(message))
+            if number is None:
+                number = self._meanings.setdefault(meaning(message), len(self._meanings))
+                self._numbers[id(message)] = number
+            longer = self._histories.setdefault((history, number), len(self._shorter))
+            if longer == len(self._shorter):
+                self._shorter.append(history)
+            history = longer
+        return history
+
+    def _without_last(self, history: int, count: int) -> int:
+        for _ in range(count):
+            history = self._shorter[history]
+        return history
 
     def _is_second_report(self, call: Call, history: int) -> bool:
         """Whether another instrumentation has given this very call."""
@@ -128,20 +155,12 @@ class _Joiner:
             and (first.end_ns or 0) >= (step.end_ns or step.start_ns)
         )
 
-    def _continued(self, histories: list[int]) -> tuple[Conversation | None, int]:
-        """The longest conversation that the prompt starts with, and how much they share."""
-        for shared in reversed(range(len(histories))):
-            if waiting := self._ending_at.get(histories[shared]):
-                return waiting.popleft(), shared
-        return None, 0
-
-    def _extend(
-        self, conversation: Conversation, call: Call, first: int, histories: list[int]
-    ) -> None:
-        turns, said = conversation.turns, call.prompt + call.answer
+    def _extend(self, conversation: Conversation, call: Call, first: int, history: int) -> None:
+        turns = conversation.turns
         asker = turns[-1].step if turns else None
-        for position, history in enumerate(histories, first):
-            message, step, is_reply = said[position], call.step, position >= len(call.prompt)
+        for position, message in enumerate(call.prompt[first:] + call.answer, first):
+            history = self._after(history, [message])
+            step, is_reply = call.step, position >= len(call.prompt)
             if not is_reply and history in self._replied:  # a branch off another conversation
                 asker = step = self._replied[history]
                 is_reply = True

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from .._model.run import Run, Step
-from .._schema.chat import TEXT_PARTS, Message, parsed
 from .._schema.genai import is_model_call
+from .apis.chat import TEXT_PARTS, Message, parsed
+from .apis.prefixes import Prefixes
 from .calls import Call, ToolUse, lost_content, model_calls, tool_uses
 from .phrases import first_places
 
@@ -104,9 +105,13 @@ def _with_all_in_view(calls: list[Call]) -> set[int]:
     """The calls for which the run holds, as text, all that the model was given."""
     in_view = set()
     responses: set[str | None] = {None}
+    prompts: Prefixes[bool] = Prefixes()
     for call in calls:
-        is_text = all(part["type"] in TEXT_PARTS for said in call.prompt for part in said["parts"])
-        whole = call.prompt and not lost_content(call.step)
+        length, was_text = prompts.longest(call.prompt)
+        added = (part["type"] for said in call.prompt[length:] for part in said["parts"])
+        is_text = was_text is not False and TEXT_PARTS.issuperset(added)
+        prompts.add(call.prompt, is_text)
+        whole = call.prompt and not lost_content(call.step) and not call.lacks_context
         if is_text and whole and call.continues in responses:
             in_view.add(call.step.id)
             responses.update(call.reply_ids)
@@ -136,10 +141,13 @@ def _sources(run: Run, calls: list[Call]) -> list[_Source]:
     """All that a value can come from, oldest first. A tool call is no source of its own values."""
     sources, seen = [], set()
     tools: list[dict[str, Any]] = []
+    prompts: Prefixes[None] = Prefixes()
     for call in calls:
         step = call.step
         start, end = (step.start_ns, 2 * step.id), _ended(step)
-        for position, message in enumerate(call.prompt + call.reply):
+        length, _ = prompts.longest(call.prompt)
+        prompts.add(call.prompt, None)
+        for position, message in enumerate(call.prompt[length:] + call.reply, length):
             if id(message) not in seen:
                 seen.add(id(message))
                 time = start if position < len(call.prompt) else end

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from .chat import Message, model_input, model_output, parsed, read_request
+from .._content.apis.chat import Message, model_input, model_output, parsed, request_input
 from .genai import is_model_call, operation_of
 from .step import Step
 
@@ -36,6 +36,7 @@ _MESSAGES = (
 _SYSTEM = ("gen_ai.system_instructions",)
 _TOOLS = (_TOOL_DEFINITIONS, "llm.tools", "llm.request.functions", "ai.prompt.tools")
 _REPLIES = (_OUTPUT_MESSAGES, "llm.output_messages", "gen_ai.completion", "llm.choices")
+_ANSWER_TEXTS = ("ai.response.text", "ai.response.object")
 _SETTINGS = ("llm.invocation_parameters", "embedding.invocation_parameters")
 _INPUTS = (
     *(_ARGUMENTS, "tool_arguments", "ai.toolCall.args", "ai.toolCall.input"),
@@ -70,6 +71,10 @@ _OTHERS = (
 )
 _NAMES = frozenset(
     (*_MESSAGES, *_SYSTEM, *_TOOLS, *_REPLIES, *_SETTINGS, *_INPUTS, *_OUTPUTS, *_OTHERS)
+)
+_ALWAYS_JSON = (
+    *(_INPUT_MESSAGES, _OUTPUT_MESSAGES, _TOOL_DEFINITIONS, *_SYSTEM),
+    *("ai.prompt.messages", "ai.response.toolCalls"),
 )
 _NOT_CONTENT = frozenset(("gen_ai.prompt.name", "gen_ai.prompt.version"))
 
@@ -123,7 +128,7 @@ def split_content(
         return kept, given, answer
     is_call = is_model_call(kept)
     request, reply = _request(found, given, is_call), _reply(found, answer, is_call)
-    if _lacks_messages(attributes):
+    if _lacks_messages(attributes) or _is_cut_json(found):
         request[INCOMPLETE] = True
     return kept, request if request["messages"] else given, reply or answer
 
@@ -137,7 +142,7 @@ def content_attributes(step: Step) -> dict[str, str]:
     if step.operation == "tool":
         values, given, answer = {_ARGUMENTS: given, _RESULT: answer}, None, None
     elif step.operation in ("chat", None) and is_model_call(step.attributes):
-        request = read_request(given, from_model_call=True)
+        request = request_input(given, from_model_call=True)
         if request["messages"]:
             values = {_INPUT_MESSAGES: request["messages"], _TOOL_DEFINITIONS: request.get("tools")}
             given = None
@@ -168,6 +173,15 @@ def _lacks_messages(attributes: Mapping[str, Any]) -> bool:
     """The SDK keeps a span's last 128 attributes, which leaves a gap in numbered messages."""
     numbers = {int(found[1]) for key in attributes if (found := _NUMBERED_ROLE.fullmatch(key))}
     return _INPUT_MESSAGES not in attributes and len(numbers) <= max(numbers, default=-1)
+
+
+def _is_cut_json(found: Mapping[str, Any]) -> bool:
+    """The SDK may also cut each attribute at a length, which leaves JSON that does not parse."""
+    texts = (found.get(name) for name in _ALWAYS_JSON)
+    return any(
+        isinstance(each, str) and each[:2] in ("[{", "[\n") and parsed(each) is each
+        for each in texts
+    )
 
 
 def _from_events(events: Events) -> dict[str, Any]:
@@ -241,7 +255,7 @@ def _request(found: Mapping[str, Any], given: Any, is_call: bool) -> dict[str, A
     said, system = _structured(_first(found, _MESSAGES)), _structured(_first(found, _SYSTEM))
     if said is None:
         raw = parsed(found.get(_ADK_REQUEST)) or given
-        request = read_request(raw, from_model_call=True) if is_call else {"messages": []}
+        request = request_input(raw, from_model_call=True) if is_call else {"messages": []}
         if request["messages"] or not system or given is not None:
             return request
     settings = parsed(_first(found, _SETTINGS))
@@ -277,4 +291,4 @@ def _reply(found: Mapping[str, Any], answer: Any, is_call: bool) -> list[Message
         return []
     if calls := parsed(found.get("ai.response.toolCalls")):
         return model_output({"content": found.get("ai.response.text"), "tool_calls": calls})
-    return model_output(parsed(found.get(_ADK_RESPONSE)) or found.get("ai.response.text", answer))
+    return model_output(parsed(found.get(_ADK_RESPONSE)) or _first(found, _ANSWER_TEXTS) or answer)

@@ -16,6 +16,7 @@ RESPONSE_MODEL = "gen_ai.response.model"
 PROVIDER = "gen_ai.provider.name"
 STREAMED = "gen_ai.request.stream"
 FINISH_REASONS = "gen_ai.response.finish_reasons"
+CHOICE_COUNT = "gen_ai.request.choice.count"
 HOST = "server.address"
 PORT = "server.port"
 
@@ -160,6 +161,11 @@ _FINISH_REASONS = {
     ),
     "error": ("failed", "malformed_function_call", "malformed_model_output", "malformed_tool_use"),
 }
+EARLY_ENDS = frozenset(
+    ("length", "content_filter", "error", "incomplete", "cancelled", "pause_turn", "other")
+)
+"""The finish reasons of an answer that is not whole."""
+
 _FINISH_REASON_OF = {theirs: ours for ours, each in _FINISH_REASONS.items() for theirs in each}
 _ANY_TAG_NAME = frozenset().union(*_TAG_NAMES.values())
 _ANY_MODEL_NAME = ("model", *MODEL_NAMES)

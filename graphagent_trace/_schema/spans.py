@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from . import conventions as names
 from .content import content_attributes
+from .genai import API
 from .ids import otel_trace_number, span_id
 from .own_spans import content_in
 from .step import DETAILS, Step
@@ -243,7 +244,8 @@ def _conventional_content(step: Step) -> tuple[dict[str, Any], tuple[str, ...]]:
         more = content_attributes(structs.replace(step, **{other: None}))
         if more.keys().isdisjoint(step.attributes):
             held = _fields_held(step, added | more)
-            if len(held) > len(fields):
+            # Back ends show a model's messages only from these, though we need its own shape too.
+            if len(held) > len(fields) or (API in step.attributes and set(held) >= set(fields)):
                 added, fields = added | more, held
     return added, fields
 

@@ -4,10 +4,10 @@ from itertools import islice
 from typing import Any
 
 from graphagent_trace import Run
+from graphagent_trace._content.apis.chat import parsed, parts_of
 from graphagent_trace._content.calls import Call, model_calls, tool_uses
 from graphagent_trace._content.messages import Turn, conversations_of, readable
 from graphagent_trace._content.origins import origins_by_step, ungrounded
-from graphagent_trace._schema.chat import parsed, parts_of
 
 from .text import Allowance, clipped, without_blanks
 

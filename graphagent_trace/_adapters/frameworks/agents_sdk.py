@@ -17,7 +17,7 @@ from graphagent._adapting import (
     restore_current,
 )
 
-from ..._schema.chat import parsed
+from ..._content.apis.chat import parsed
 from ..._schema.genai import OPERATION
 from ..support.calls import Call, Recorder
 from ..support.setup import Setup

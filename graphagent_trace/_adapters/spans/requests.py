@@ -12,7 +12,7 @@ from opentelemetry import trace
 
 from graphagent._adapting import CONTENT_CUT, plain_content
 
-from ..._schema.chat import read_request
+from ..._content.apis.chat import request_input
 from ..._schema.genai import PREVIOUS_RESPONSE_ID, is_model_call
 from ..support.setup import Setup
 from .steps import SpanStep, never_raising
@@ -45,7 +45,7 @@ def _note_request(options: Any) -> None:
         step.annotate({PREVIOUS_RESPONSE_ID: previous})
     if step.wants_content:
         copy = plain_content(body)
-        request = read_request(copy.value, from_model_call=True)
+        request = request_input(copy.value, from_model_call=True)
         step.capture_if_asked(input=request if request["messages"] else None)
         if copy.cut:
             step.annotate({CONTENT_CUT: True})

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from graphagent._adapting import ABSORBS_MODEL_SPAN, SESSION_ID, RunningStep, current_step
 
-from ..._schema.chat import model_input, model_output
+from ..._content.apis.chat import model_input, model_output
 from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, conventional_attributes
 from .setup import Setup
 

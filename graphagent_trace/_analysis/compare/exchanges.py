@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from ..._content.apis.chat import Message, Part
 from ..._content.calls import Call
 from ..._model.run import Run, Step
-from ..._schema.chat import Message, Part
 from ..._schema.genai import PREVIOUS_RESPONSE_ID, model_of
 from .volatile import UUID, Normalizer
 

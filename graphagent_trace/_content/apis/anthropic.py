@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from . import parts
 from .api import (
     HOSTED,
     Api,
     Facts,
+    Places,
     Texts,
     arguments_from,
     arguments_text,
@@ -30,6 +32,35 @@ class Messages(Api):
     provider = "anthropic"
     path = ending(rf"/messages|{HOSTED}")
     reply_keys = ("content",)
+    takes_prefill = True
+    places = Places(
+        system=("system",), schema=("output_config.format.schema", "output_format.schema")
+    )
+
+    def part(self, item: Json) -> Json | None:
+        match item:
+            case {"type": "thinking" | "redacted_thinking"}:
+                return parts.reasoning(field(item, "thinking", "content", "text"))
+            case {"type": "tool_use"}:
+                return parts.tool_call(item.get("id"), item.get("name"), item.get("input"))
+            case {"type": "tool_result"}:
+                failed = bool(item.get("is_error"))
+                return parts.tool_result(
+                    item.get("tool_use_id"), item.get("content", ""), failed=failed
+                )
+            case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+                return parts.text(text)
+            case {"type": "image" | "document" as modality, "source": source}:
+                return parts.media(
+                    modality, field(source, "url", "data"), field(source, "media_type")
+                )
+        return None
+
+    def definitions(self, tool: Json) -> list[Json] | None:
+        match tool:
+            case {"name": str(), "input_schema": schema}:
+                return [parts.function(tool, schema)]
+        return None
 
     def fits(self, body: Json, path: str) -> bool:
         is_own = path.rstrip("/").endswith("/messages") and isinstance(body.get("model"), str)

@@ -38,13 +38,49 @@ class Facts(NamedTuple):
     cost_usd: Any = None
 
 
-class Api:
+class Places(NamedTuple):
+    """Where a request's body holds each thing, as keys joined by dots.
+
+    Attributes:
+        schema: That of the structured output which the model is to give.
+        stored: Names something else that the model is given, which the provider keeps.
+    """
+
+    messages: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    schema: tuple[str, ...] = ()
+    stored: tuple[str, ...] = ()
+
+
+class Shapes:
+    """How an API spells messages. Spans and programs record these without naming the API, so
+    each method must know its own shape on sight, and gives None for any other.
+    """
+
+    places = Places()
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        """Each alternative answer in a reply, with its finish reason."""
+        return None
+
+    def part(self, item: Json) -> Json | None:
+        """A piece of a message's content, as a part."""
+        return None
+
+    def definitions(self, tool: Json) -> list[Json] | None:
+        return None
+
+
+class Api(Shapes):
     """One API. Its methods may raise on data of another shape, which `exchange` catches.
 
     Attributes:
         provider: Whose API it is, for a host that we do not know.
         path: Matches the end of a call's path. A named group holds the model.
         reply_keys: A reply has at least one of these.
+        last_event: What follows the last event of a stream.
+        takes_prefill: Whether the model goes on with a last message that is the assistant's.
     """
 
     name: str
@@ -53,6 +89,7 @@ class Api:
     reply_keys: tuple[str, ...]
     operation = "chat"
     last_event = b""
+    takes_prefill = False
 
     def fits(self, body: Json, path: str) -> bool:
         """Whether a request's body has this API's shape."""

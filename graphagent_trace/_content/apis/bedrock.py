@@ -1,16 +1,20 @@
 """Amazon Bedrock's Converse, whose bodies Amazon's own models also take at InvokeModel."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from . import parts
 from .api import (
     Api,
     Facts,
+    Places,
     Texts,
     arguments_from,
     arguments_text,
     ending,
     field,
     has_messages,
+    listed,
     total,
     update,
     without,
@@ -25,6 +29,53 @@ class Converse(Api):
     provider = "aws.bedrock"
     path = ending(r"/model/(?P<model>.+)/(?:converse(?:-stream)?|invoke(?:-with-response-stream)?)")
     reply_keys = ("output",)
+    takes_prefill = True
+    places = Places(
+        tools=("toolConfig.tools",),
+        schema=("outputConfig.textFormat.structure.jsonSchema.schema",),
+        stored=("promptVariables",),
+    )
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        match reply:
+            case {"output": {"message": said}}:
+                return [(said, reply.get("stopReason"))]
+        return None
+
+    def part(self, item: Json) -> Json | None:
+        if len(item) != 1:
+            return None
+        match item:
+            case {"toolUse": {"type": "server_tool_use"} as use}:
+                return {"type": "server_tool_call", "server_tool_call": use}
+            case {"toolUse": dict(use)}:
+                return parts.tool_call(use.get("toolUseId"), use.get("name"), use.get("input"))
+            case {"toolResult": {"type": str()} as result}:
+                return {"type": "server_tool_call_response", "server_tool_call_response": result}
+            case {"toolResult": dict(result)}:
+                failed = result.get("status") == "error"
+                return parts.tool_result(result.get("toolUseId"), _result(result), failed=failed)
+            case {"reasoningContent": thought}:
+                return parts.reasoning(field(thought, "reasoningText"))
+            case {"citationsContent": {"content": [*cited]}}:
+                return parts.text("".join(str(field(each, "text") or "") for each in cited))
+            case {"guardContent": {"text": {"text": str(text)}}}:
+                return parts.text(text)
+            case {"cachePoint": _}:
+                return {}
+        for modality in ("image", "document", "video", "audio"):
+            if source := field(item.get(modality), "source"):
+                data = field(source, "bytes") or field(field(source, "s3Location"), "uri")
+                return parts.media(modality, data)
+        return None
+
+    def definitions(self, tool: Json) -> list[Json] | None:
+        match tool:
+            case {"toolSpec": {"name": str()} as spec}:
+                return [parts.function(spec, field(spec.get("inputSchema"), "json"))]
+            case {"cachePoint": _}:
+                return []
+        return None
 
     def fits(self, body: Json, path: str) -> bool:
         if "/converse" in path:
@@ -106,6 +157,15 @@ class Embeddings(Api):
 
     def facts(self, reply: Json) -> Facts:
         return Facts(input_tokens=reply.get("inputTextTokenCount"))
+
+
+def _result(result: Json) -> Any:
+    """A tool's one text or value, or else its blocks, each with its type."""
+    blocks = [block for block in listed(result.get("content")) if isinstance(block, dict)]
+    match blocks:
+        case [{"text": value}] | [{"json": value}]:
+            return value
+    return [{"type": next(iter(block), None), **block} for block in blocks]
 
 
 def _add_delta(block: Json, delta: Json, texts: Texts) -> None:

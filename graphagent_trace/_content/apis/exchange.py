@@ -6,27 +6,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ..._schema import genai
-from ..._schema.chat import Message, Part, model_output, parts_of
-from ..._schema.chat import read_request as read_prompt
-from . import anthropic, bedrock, gemini, ollama, openai_chat, openai_responses
+from . import chat, openai_responses
 from .api import Api, Facts, field, present
 from .framing import Framing, Json, aws_frame, decoded, encoded, read_events, server_sent
-
-# Where several share a path, the first whose body fits is taken.
-APIS: tuple[Api, ...] = (
-    anthropic.Messages(),
-    bedrock.Converse(),
-    bedrock.Embeddings(),
-    openai_chat.Chat(),
-    openai_chat.Completions(),
-    openai_chat.Embeddings(),
-    openai_responses.Responses(),
-    gemini.GenerateContent(),
-    gemini.EmbedContent(),
-    ollama.Chat(),
-    ollama.Generate(),
-    ollama.Embed(),
-)
+from .known import APIS
+from .parts import Message, Part
 
 _PROVIDERS = {
     "openai": r"(?:\w+\.)?api\.openai\.com",
@@ -83,13 +67,15 @@ class Request(NamedTuple):
     @property
     def tool_names(self) -> list[str]:
         """The names of the program's own tools."""
-        tools = read_prompt(self.body | {"messages": ""}, from_model_call=True).get("tools", ())
-        return [tool["name"] for tool in tools if tool.get("type") == "function" and "name" in tool]
+        own = (
+            tool for tool in chat.tools_of(self.body) if tool.get("type") in ("function", "custom")
+        )
+        return [name for tool in own if (name := _name(tool.get("name")))]
 
     @property
     def messages(self) -> list[Message]:
         """In the conventions' shape. Each tool's result is a message with the role ``tool``."""
-        messages: list[Message] = read_prompt(self.body, from_model_call=True)["messages"]
+        messages: list[Message] = chat.request_input(self.body, from_model_call=True)["messages"]
         return messages
 
 
@@ -116,7 +102,9 @@ class Reply(NamedTuple):
     def tool_calls(self) -> list[Part]:
         """The first choice's calls of the program's own tools: ``id``, ``name``, ``arguments``."""
         return [
-            call for said in model_output(self.body)[:1] for call in parts_of(said, "tool_call")
+            call
+            for said in chat.model_output(self.body)[:1]
+            for call in chat.parts_of(said, "tool_call")
         ]
 
 
@@ -181,6 +169,8 @@ def read_reply(request: Request, data: bytes) -> Reply | None:
             finished or api.last_event
         ):  # any counts so far fall short of what is billed
             facts = facts._replace(output_tokens=None)
+        if is_answer and (error or not (finished or facts.pending)):
+            facts = facts._replace(finish_reasons=["error" if error else "incomplete"])
         return Reply(body, _attributes(facts), error, finished and not error)
     except _UNREADABLE:
         return None

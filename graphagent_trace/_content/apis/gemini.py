@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .api import Api, Facts, Texts, ending, field, listed, total, update, without
+from . import parts
+from .api import Api, Facts, Places, Texts, ending, field, listed, total, update, without
 from .framing import Framing, Json
 
 _MODEL = r"/(?:models|tunedModels|endpoints)/(?P<model>[^:]+)"
+_OWN_TOOL_PARTS = {
+    **dict.fromkeys(("toolCall", "executableCode", "executable_code"), "server_tool_call"),
+    **dict.fromkeys(
+        ("toolResponse", "codeExecutionResult", "code_execution_result"),
+        "server_tool_call_response",
+    ),
+}
 _TEXT_KEYS = frozenset(("text", "thought", "thoughtSignature"))
 
 
@@ -16,6 +24,65 @@ class GenerateContent(Api):
     operation = "generate_content"
     path = ending(rf"{_MODEL}:(?:generateContent|streamGenerateContent)")
     reply_keys = ("candidates", "promptFeedback", "usageMetadata")
+    places = Places(  # `config` holds the settings as Google's client takes them
+        messages=("contents",),
+        system=("systemInstruction", "system_instruction", "config.system_instruction"),
+        tools=("config.tools",),
+        schema=tuple(
+            f"{settings}.{key}"
+            for settings in ("generationConfig", "generation_config", "config")
+            for key in (
+                "responseJsonSchema",
+                "responseSchema",
+                "response_json_schema",
+                "response_schema",
+            )
+        ),
+        stored=("cachedContent", "cached_content", "config.cached_content"),
+    )
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        match reply:
+            case {"candidates": [*choices]}:
+                return [(choice, None) for choice in choices]
+            case {"content": {"parts": _} as said}:
+                return [(said, field(reply, "finishReason", "finish_reason"))]
+        return None
+
+    def part(self, item: Json) -> Json | None:
+        if item.get("thought") is True:
+            return parts.reasoning(item.get("text"))
+        if call := field(item, "functionCall", "function_call"):
+            return parts.tool_call(
+                field(call, "id"), field(call, "name"), field(call, "args", "arguments")
+            )
+        if result := field(item, "functionResponse", "function_response"):
+            return parts.tool_result(field(result, "id"), field(result, "response"))
+        if file := field(item, "inlineData", "inline_data", "fileData", "file_data"):
+            if "type" in item:  # OpenAI has `file_data` too
+                return None
+            mime_type = field(file, "mimeType", "mime_type")
+            data = field(file, "data", "fileUri", "file_uri")
+            return parts.media(str(mime_type).partition("/")[0], data, mime_type)
+        for key, kind in _OWN_TOOL_PARTS.items():
+            if item.get(key):
+                return {"type": kind, kind: item[key]}
+        if field(item, "thoughtSignature", "thought_signature") and item.get("text") is None:
+            return parts.reasoning(None)
+        return None
+
+    def definitions(self, tool: Json) -> list[Json] | None:
+        if (declared := field(tool, "functionDeclarations", "function_declarations")) is None:
+            return None
+        return [
+            parts.function(
+                each,
+                field(each, "parametersJsonSchema", "parameters_json_schema")
+                or _json_schema(each.get("parameters")),
+            )
+            for each in listed(declared)
+            if isinstance(field(each, "name"), str)
+        ]
 
     def fits(self, body: Json, path: str) -> bool:
         return isinstance(body.get("contents"), list | dict)
@@ -89,14 +156,28 @@ class EmbedContent(Api):
         return Facts(input_tokens=total(own, *counts))
 
 
+def _json_schema(schema: Any, depth: int = 0) -> Any:
+    """Google's schemas name their types in capitals."""
+    if depth > 64 or not isinstance(schema, dict | list):
+        return schema
+    if isinstance(schema, list):
+        return [_json_schema(each, depth + 1) for each in schema]
+    return {
+        key: each.lower()
+        if key == "type" and isinstance(each, str)
+        else _json_schema(each, depth + 1)
+        for key, each in schema.items()
+    }
+
+
 def _tokens_of(modality: str, details: Any) -> int | None:
     counts = (each.get("tokenCount") for each in details or () if each.get("modality") == modality)
     return total(*counts)
 
 
-def _add_part(parts: list[Json], part: Json, texts: Texts) -> None:
+def _add_part(said: list[Json], part: Json, texts: Texts) -> None:
     """Pieces of text are joined up to a signature, which ends the part that it signs."""
-    last = parts[-1] if parts else {}
+    last = said[-1] if said else {}
     if (
         "text" in part
         and "text" in last
@@ -106,5 +187,5 @@ def _add_part(parts: list[Json], part: Json, texts: Texts) -> None:
     ):
         texts.add(last, "text", part["text"])
         update(last, part, "text")
-    elif part != {"text": ""} or not parts:
-        parts.append(part)
+    elif part != {"text": ""} or not said:
+        said.append(part)

@@ -1,8 +1,9 @@
 """Ollama's own API. It also serves OpenAI's."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from .api import Api, Facts, Texts, ending, has_messages, update, without
+from .api import Api, Facts, Places, Texts, ending, has_messages, update, without
 from .framing import Framing, Json
 
 _GROWING = ("content", "response", "thinking", "tool_calls", "images", "logprobs")
@@ -13,6 +14,17 @@ class Chat(Api):
     provider = "ollama"
     path = ending(r"/api/chat")
     reply_keys = ("done",)
+    takes_prefill = True
+    places = Places(schema=("format",))
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        match reply:
+            case {"done": _, "message": said}:
+                return [(said, reply.get("done_reason"))]
+            case {"done": _, "response": text}:
+                said = {"content": text, "thinking": reply.get("thinking")}
+                return [(said, reply.get("done_reason"))]
+        return None
 
     def fits(self, body: Json, path: str) -> bool:
         return isinstance(body.get("model"), str) and has_messages(body)
@@ -56,6 +68,7 @@ class Chat(Api):
 class Generate(Chat):
     name = "ollama.generate"
     operation = "text_completion"
+    places = Places(stored=("context",))
     path = ending(r"/api/generate")
 
     def fits(self, body: Json, path: str) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from . import parts
 from .api import (
     HOSTED,
     Api,
     Facts,
+    Places,
     Texts,
     ending,
     field,
@@ -28,6 +30,43 @@ class Chat(Api):
     path = ending(rf"/(?:deployments/(?P<azure>[^/]+)/)?chat/completions|{HOSTED}")
     reply_keys = ("choices",)
     last_event = b"data: [DONE]\n\n"
+    places = Places(
+        messages=("messages",),
+        tools=("tools", "functions"),
+        schema=("response_format.json_schema.schema",),
+    )
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        match reply:
+            case {"choices": [*choices]}:
+                return [(choice, None) for choice in choices]
+            case {"message": dict(said)} if "done" not in reply:
+                return [(said, reply.get("finish_reason"))]
+            case {"text": str(said)} if "role" not in reply:
+                return [(said, reply.get("finish_reason"))]
+        return None
+
+    def part(self, item: Json) -> Json | None:
+        match item:
+            case {"type": "refusal", "refusal": str(text)}:
+                return parts.text(text)
+            case {"type": "custom", "custom": dict(call)}:
+                return parts.tool_call(item.get("id"), call.get("name"), call.get("input"))
+            case {"type": "image_url", "image_url": image}:
+                return parts.media("image", field(image, "url") or image)
+            case {"type": "input_audio", "input_audio": audio}:
+                return parts.media("audio", field(audio, "data"))
+            case {"type": "file", "file": {"file_data": str(data)}}:
+                return parts.media("document", data)
+        return None
+
+    def definitions(self, tool: Json) -> list[Json] | None:
+        match tool:
+            case {"function": {"name": str()} as function}:
+                return [parts.function(function, function.get("parameters"))]
+            case {"type": "custom", "custom": dict(custom)}:
+                return [custom | {"type": "custom"}]
+        return None
 
     def fits(self, body: Json, path: str) -> bool:
         return has_messages(body)
@@ -72,7 +111,8 @@ class Chat(Api):
             if (message := choice.get("message")) is None:
                 yield common | {"choices": [start | choice]}
                 continue
-            yield common | {"choices": [start | {"delta": without(message, "tool_calls")}]}
+            said = without(message, "tool_calls") if message.get("tool_calls") else message
+            yield common | {"choices": [start | {"delta": said}]}
             for index, call in enumerate(message.get("tool_calls") or ()):
                 delta = {"tool_calls": [call | {"index": index}]}
                 yield common | {"choices": [start | {"delta": delta}]}

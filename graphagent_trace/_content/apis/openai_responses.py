@@ -1,8 +1,10 @@
 """OpenAI's Responses, in which a turn is a list of items and the provider may keep the history."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from .api import Api, Facts, Texts, ending, field, without
+from . import parts
+from .api import Api, Facts, Places, Texts, ending, field, without
 from .framing import Json
 from .openai_chat import usage_facts
 
@@ -18,6 +20,10 @@ _STREAMED = {
     "summary_text": ("text", "reasoning_summary_text"),
 }
 _FIELD_OF_DELTA = {f"response.{name}.delta": key for key, name in _STREAMED.values()}
+_OTHER_ITEMS = (
+    *("reasoning", "compaction", "item_reference", "mcp_list_tools"),
+    *("mcp_approval_request", "mcp_approval_response", "tool_search_output"),
+)
 _PART_LISTS = {"summary": "reasoning_summary_part", "content": "content_part"}
 
 
@@ -26,6 +32,32 @@ class Responses(Api):
     provider = "openai"
     path = ending(r"/responses(?:/compact)?")
     reply_keys = ("output",)
+    places = Places(
+        messages=("input",),
+        system=("instructions",),
+        schema=("text.format.schema",),
+        stored=("conversation", "prompt.id"),
+    )
+
+    def choices(self, reply: Json) -> list[tuple[Any, Any]] | None:
+        match reply:
+            case {"output": [*items]}:
+                reason = _finish_reason(reply)
+                return [(items, None if reason == "completed" else reason)]
+        return None
+
+    def part(self, item: Json) -> Json | None:
+        match item:
+            case {"type": "function_call" | "custom_tool_call"}:
+                arguments = field(item, "arguments", "input")
+                return parts.tool_call(field(item, "call_id", "id"), item.get("name"), arguments)
+            case {"type": str(kind), "output": output} if kind.endswith("_call_output"):
+                return parts.tool_result(item.get("call_id"), output)
+            case {"type": "input_image"}:
+                return parts.media("image", item.get("image_url"))
+            case {"type": "input_file"}:
+                return parts.media("document", field(item, "file_data", "file_url"))
+        return None
 
     def fits(self, body: Json, path: str) -> bool:
         if isinstance(body.get("model"), str):
@@ -36,14 +68,13 @@ class Responses(Api):
 
     def facts(self, reply: Json) -> Facts:
         status, items = reply.get("status"), reply.get("output") or ()
-        reason = field(reply.get("incomplete_details"), "reason") or status or "completed"
         searches = sum(
             item.get("type") == "web_search_call"
             and field(item.get("action"), "type") in ("search", None)
             for item in items
         )
         return usage_facts(reply, reply.get("usage"))._replace(
-            finish_reasons=[] if status in PENDING else [reason],
+            finish_reasons=[] if status in PENDING else [_finish_reason(reply)],
             pending=status in PENDING,
             web_searches=searches,
         )
@@ -76,6 +107,18 @@ class Responses(Api):
     def events(self, reply: Json) -> Iterator[Json]:
         for number, event in enumerate(_events(reply)):
             yield event | {"sequence_number": number}
+
+
+def is_item(item: Any) -> bool:
+    """Whether this is a piece of a model's turn that is listed by itself, and is no message."""
+    if not isinstance(item, dict) or "role" in item:
+        return False
+    kind = str(item.get("type"))
+    return kind in _OTHER_ITEMS or kind.endswith("_call")
+
+
+def _finish_reason(reply: Json) -> Any:
+    return field(reply.get("incomplete_details"), "reason") or reply.get("status") or "completed"
 
 
 def _events(reply: Json) -> Iterator[Json]:
