@@ -12,6 +12,7 @@ from ._node import Node
 from ._observers import Observer, subscribe
 from ._open_step import OpenStep
 from ._outline import Outline
+from ._own_steps import current, step
 from ._router import Router
 from ._staged import Staged
 from ._state import State
@@ -33,6 +34,8 @@ __all__ = [
     "Staged",
     "State",
     "StepLimitError",
+    "current",
+    "step",
     "subscribe",
     "threaded",
 ]

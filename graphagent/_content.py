@@ -66,6 +66,10 @@ class Content:
             if value is not None and (explicit or field not in copies):
                 copies[field] = plain_content(value)
 
+    def value_of(self, field: str) -> Any:
+        copy = self._for_all.get(field) or self._on_request.get(field)
+        return None if copy is None else copy.value
+
     def added_to(self, entry: Entry, *, on_request: bool) -> tuple[Entry, int]:
         """A copy of the entry with the content, and the content's size."""
         time, event, metadata = entry

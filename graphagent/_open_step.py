@@ -145,10 +145,44 @@ def restore_current(way_back: Token[Any]) -> None:
         pass
 
 
-class OpenStep:
+class CurrentStep:
+    """What `current` gives: a way to add to a step. With no step, it takes all and does nothing."""
+
+    def __init__(self, running: RunningStep | None) -> None:
+        self._running = running
+
+    @property
+    def trace_id(self) -> str | None:
+        return None if self._running is None else self._running.run.trace.id
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        """Labels for this step's run, which has those that stand when it ends."""
+        return {} if self._running is None else self._running.run.tags
+
+    def annotate(self, mapping: Mapping[str, object] | None = None, **attributes: object) -> None:
+        """Add attributes to this step. No value can make this raise."""
+        if step := self._target():
+            annotate(step.run.trace, step, mapping, attributes)
+
+    def log(self, entry: object, metadata: Mapping[str, object] | None = None) -> None:
+        """Add a custom entry under this step. No value can make this raise."""
+        if step := self._target():
+            log(step.run.trace, step.state, step, entry, metadata)
+
+    def capture(self, *, input: object = None, output: object = None) -> None:
+        """Record what went into this step, or what came out. No value can make this raise."""
+        if step := self._target():
+            capture(step.run.trace, step, input, output)
+
+    def _target(self) -> RunningStep | None:
+        return self._running
+
+
+class OpenStep(CurrentStep):
     """A step that the program opened. Its methods work from any task or thread.
 
-    `State.start_step` and `State.step` make these.
+    `step`, `State.step` and `State.start_step` make these.
 
     Attributes:
         id: The step's id, from its start on, for a later step's ``after``.
@@ -213,17 +247,8 @@ class OpenStep:
             raise RuntimeError("this step has not started: use `with`, or state.start_step")
         return self._running
 
-    def annotate(self, mapping: Mapping[str, object] | None = None, **attributes: object) -> None:
-        """Add attributes to this step. No value can make this raise."""
-        annotate(self._trace, self._step, mapping, attributes)
-
-    def log(self, entry: object, metadata: Mapping[str, object] | None = None) -> None:
-        """Add a custom entry under this step. No value can make this raise."""
-        log(self._trace, self._state, self._step, entry, metadata)
-
-    def capture(self, *, input: object = None, output: object = None) -> None:
-        """Record what went into this step, or what came out. No value can make this raise."""
-        capture(self._trace, self._step, input, output)
+    def _target(self) -> RunningStep:
+        return self._step
 
     def end(
         self,
@@ -238,7 +263,7 @@ class OpenStep:
         check_time("end_ns", end_ns)
         step, result = self._step, self.result if result is _NOT_GIVEN else result
         try:
-            self._trace.without_deadlock(step.finish, result, error, end_ns)
+            step.run.trace.without_deadlock(step.finish, result, error, end_ns)
         finally:  # the rest of a block that ends early belongs to the step around it
             if step.generator is not None:
                 step.generator.release(step)

@@ -1,0 +1,52 @@
+"""The program's own `step`s while tracing is on: they use its States, and may be tools."""
+
+from collections.abc import Callable
+from typing import Any
+
+from graphagent._adapting import RunningStep, current_step
+from graphagent._calls import Call
+from graphagent._declared import Declared, Tracer
+from graphagent._values import named_arguments
+
+from ..support.setup import Setup
+from .calls import ToolCall, begin_retrieval, begin_tool
+from .turns import claim, is_asked_for
+
+
+class DeclaredSteps(Tracer):
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
+    def begin_in(
+        self, parent: RunningStep | None, declared: Declared, **options: Any
+    ) -> RunningStep:
+        if declared.trace_id is not None:
+            return self._setup.begin(
+                declared.name, parent=parent, continues=lambda: (declared.trace_id, None), **options
+            )
+        if declared.operation == "tool" and (ask := claim(parent, declared.name, None, None)):
+            parent = parent or ask.turn.parent
+        return self._setup.begin(declared.name, parent=parent, **options)
+
+    def begin_call(
+        self, declared: Declared, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Call | None:
+        call = None if declared.trace_id else self._begin_tool(declared, function, args, kwargs)
+        if call is None:
+            return super().begin_call(declared, function, args, kwargs)
+        call.function = function
+        call.describe(function)
+        call.step.run.tags.update(declared.tags)
+        return call
+
+    def _begin_tool(
+        self, declared: Declared, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> ToolCall | None:
+        setup, name, operation = self._setup, declared.name, declared.operation
+        if operation not in ("tool", "retrieval") and not is_asked_for(current_step(), name):
+            return None
+        arguments = named_arguments(function, args, kwargs)
+        if operation == "retrieval" and not is_asked_for(current_step(), name):
+            return begin_retrieval(setup, name, arguments, outlasts=True)
+        if_asked = None if operation in ("tool", "retrieval") else lambda ask: ask.fits(arguments)
+        return begin_tool(setup, name, arguments, layer="step", if_asked=if_asked)

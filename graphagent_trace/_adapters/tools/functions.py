@@ -1,0 +1,144 @@
+"""Makes steps of the program's own functions, when a model's reply has asked for them by name."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from threading import Lock
+from time import monotonic, thread_time
+from types import CodeType, FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+from ..support.calls import Recorder
+from ..support.setup import Setup
+from .calls import FUNCTION, ToolCall, begin_tool
+from .program import functions_named, functions_with
+from .trampolines import can_have_trampoline, original_of, trampoline
+from .turns import name_listeners
+
+MOST_NAMES = 10_000
+FREE_SECONDS = 1.0
+SHARE_OF_TIME = 0.01
+"""Searches may take this share of the program's time, beyond their first `FREE_SECONDS`."""
+
+
+def install(setup: Setup) -> None:
+    functions = _Functions(setup)
+    name_listeners.append(functions)
+    setup.on_stop(functions.restore)
+    setup.on_stop(partial(name_listeners.remove, functions))
+
+
+class _Functions(Recorder):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, "a tool's function")
+        self._misses: dict[str, int] = {}
+        self._to_search: set[str] = set()
+        self._changed: WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
+        self._changed = WeakKeyDictionary()
+        self._holders: dict[CodeType, ref[FunctionType]] = {}  # which have the annotations
+        self._inner_trampolines: list[CodeType] = []
+        self._earned_since = monotonic() - FREE_SECONDS / SHARE_OF_TIME
+        self._lock = Lock()
+
+    def asked_for(self, name: str) -> None:
+        if name in self._misses and name not in self._to_search:
+            return
+        # Another thread's search may be for this very name. The limit is for a forked child.
+        if self._earned_since < monotonic() and self._lock.acquire(timeout=FREE_SECONDS):
+            started = thread_time()
+            try:
+                with self:
+                    self._search(name)
+            finally:
+                most_saved = monotonic() - FREE_SECONDS / SHARE_OF_TIME
+                spent = (thread_time() - started) / SHARE_OF_TIME
+                self._earned_since = max(self._earned_since, most_saved) + spent
+                self._lock.release()
+
+    def missed(self, name: str) -> None:
+        """Its function may be new, as in a notebook, so look again, ever more rarely."""
+        if name in self._misses:
+            misses = self._misses[name] = self._misses[name] + 1
+            if misses.bit_count() == 1:
+                self._to_search.add(name)
+
+    def restore(self) -> None:
+        for function, (original, ours) in list(self._changed.items()):
+            if function.__code__ is ours:  # or it has been reloaded meanwhile
+                function.__code__ = original
+        for closure in functions_with(self._inner_trampolines):
+            closure.__code__ = original_of(closure.__code__) or closure.__code__
+
+    def _search(self, name: str) -> None:
+        if name in self._misses and name not in self._to_search:
+            return
+        if len(self._misses) >= MOST_NAMES:
+            self._misses.clear()
+            self._to_search.clear()
+        inner: dict[CodeType, CodeType] = {}
+        for function in functions_named(name):
+            self._change(function, self._hooked(function.__code__, name, inner, is_inner=False))
+        for closure in functions_with(list(inner)):
+            self._change(closure, inner[closure.__code__])
+        self._misses.setdefault(name, 0)
+        self._to_search.discard(name)
+
+    def _hooked(
+        self, code: CodeType, name: str, inner: dict[CodeType, CodeType], is_inner: bool = True
+    ) -> CodeType:
+        """That code, with a trampoline for each function of that name, even one that it defines.
+
+        ``inner`` gets the inner codes that changed, since closures of them may exist already.
+        """
+        if original_of(code) is not None:
+            return code
+        if code.co_name == name and can_have_trampoline(code):
+            changed = trampoline(code, self._wrap)
+            if is_inner:
+                self._inner_trampolines.append(changed)
+        else:
+            constants = tuple(
+                self._hooked(constant, name, inner) if type(constant) is CodeType else constant
+                for constant in code.co_consts
+            )
+            if all(new is old for new, old in zip(constants, code.co_consts, strict=True)):
+                return code
+            changed = code.replace(co_consts=constants)
+        if is_inner:
+            inner[code] = changed
+        return changed
+
+    def _change(self, function: FunctionType, code: CodeType) -> None:
+        if code is not function.__code__:
+            original, ours = self._changed.get(function, (None, None))
+            is_ours = original is not None and function.__code__ is ours
+            self._changed[function] = original if original and is_ours else function.__code__, code
+            self._holders[function.__code__] = ref(function)
+            function.__code__ = code
+
+    def _wrap(self, function: FunctionType) -> Callable[..., Any]:
+        run = self.acall if function.__code__.co_flags & inspect.CO_COROUTINE else self.call
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            tool = self.begin(self._begin_tool, (function, args, kwargs), {})
+            return run(tool, function, args, kwargs)
+
+        return call
+
+    def _begin_tool(self, function: FunctionType, args: Any, kwargs: Any) -> ToolCall | None:
+        code = function.__code__
+        arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False))
+        if code.co_argcount and code.co_varnames[0] in ("self", "cls"):
+            del arguments[code.co_varnames[0]]
+        arguments |= kwargs
+        call = begin_tool(
+            self.setup,
+            code.co_name,
+            arguments,
+            layer=FUNCTION,
+            if_asked=lambda ask: ask.fits(arguments),
+        )
+        if call is not None:
+            call.function = self._holders.get(code, lambda: None)() or function
+        return call

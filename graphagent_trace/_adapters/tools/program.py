@@ -1,0 +1,118 @@
+"""Tells the program's own code from its libraries', and finds its functions by name.
+
+A search goes through the program's modules, and not the whole heap, so that it stays short.
+"""
+
+import gc
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from pathlib import PurePath
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+MOST_GLOBALS = 20_000  # that one search looks into
+MOST_HELD = 300  # objects that are looked at inside a decorator's or a framework's wrapper
+_DEPTH_HELD = 4
+
+_OURS = ("graphagent", "graphagent_trace", "graphagent_exporters", "graphagent_cli")
+_PYTHONS_OWN = tuple({sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")})
+
+
+def is_program(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a script, a notebook or a module that is not installed."""
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    if type(name) is not str or type(file) is not str:
+        return name == "__main__"
+    return _is_program_file(name, file)
+
+
+@lru_cache(maxsize=2**15)
+def _is_program_file(module: str, file: str) -> bool:
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return not (is_installed or file.startswith(_PYTHONS_OWN) or module.split(".")[0] in _OURS)
+
+
+def calling_function() -> str | None:
+    """The name of the program's innermost function on the stack, or else of its module."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if is_program(frame.f_globals):
+            name = frame.f_code.co_name
+            if name == "<module>":
+                return PurePath(frame.f_globals.get("__file__") or "main").stem
+            if not name.startswith("<"):  # a lambda or a comprehension
+                return name
+        frame = frame.f_back
+    return None
+
+
+def functions_named(name: str) -> set[FunctionType]:
+    """The program's functions and methods of that name, and those that define one when they run."""
+    namespaces = _namespaces()
+    found = {
+        function
+        for namespace in namespaces
+        if name in namespace
+        for function in _functions_in(namespace[name])
+        if function.__code__.co_name == name
+    }
+    for function in islice(_all_functions(namespaces), MOST_GLOBALS):
+        if function is not None and _defines(function.__code__, name):
+            found.add(function)
+    return {function for function in found if is_program(function.__globals__)}
+
+
+def functions_with(codes: list[CodeType]) -> list[FunctionType]:
+    """The closures that have been made from these codes. It takes one pass over the heap."""
+    holders = gc.get_referrers(*codes) if codes else ()
+    return [holder for holder in holders if type(holder) is FunctionType]
+
+
+def _defines(code: CodeType, name: str) -> bool:
+    return code.co_name == name or any(
+        type(inner) is CodeType and _defines(inner, name) for inner in code.co_consts
+    )
+
+
+def _namespaces() -> list[dict[str, Any]]:
+    # Asking a lazy module for anything would import it.
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return [vars(module) for module in modules if is_program(vars(module))]
+
+
+def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | None]:
+    """Gives None for each other thing that it passes, so that the caller can bound the work."""
+    for namespace in namespaces:
+        for value in list(namespace.values()):
+            members = [value]
+            if issubclass(type(value), type):
+                body = type.__dict__["__dict__"].__get__(value)
+                is_own = body.get("__module__") == namespace["__name__"]
+                members = list(body.values()) if is_own else []
+            for member in members:
+                yield None
+                if type(member) in (staticmethod, classmethod):
+                    member = member.__func__
+                for _ in range(_DEPTH_HELD):
+                    if type(member) is FunctionType:
+                        yield member
+                        member = vars(member).get("__wrapped__")
+
+
+def _functions_in(wrapper: object) -> Iterator[FunctionType]:
+    """Follows references as the garbage collector does, which runs none of the program's code."""
+    level = [wrapper]
+    for _ in range(_DEPTH_HELD + 1):
+        held: list[Any] = []
+        for item in level[:MOST_HELD]:
+            if type(item) is FunctionType:
+                yield item
+                held += (*(item.__closure__ or ()), vars(item))
+            elif type(item) in (dict, list, tuple, set) and len(item) > MOST_HELD:  # type: ignore[arg-type]
+                continue
+            elif not issubclass(type(item), type | ModuleType):
+                held += filter(gc.is_tracked, gc.get_referents(item)[:MOST_HELD])
+        level = held
