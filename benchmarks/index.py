@@ -18,7 +18,8 @@ from agent_traffic import folder_bytes, json_seconds_a_line, multiply, write_jou
 from graphagent import State, subscribe
 from graphagent_exporters import Journal
 from graphagent_trace._query.filters import Query
-from graphagent_trace._store.index import Catalog
+from graphagent_trace._store.sources import open_store
+from graphagent_trace._store.store import StoreOptions
 from start_up import process_seconds
 
 SCAN_TO_JSON = 1.7
@@ -30,13 +31,13 @@ def command(*args, repeats=3, status=0):
     return min(process_seconds(*argv, status=status) for _ in range(repeats))
 
 
-def call(function, *args, **options):
+def call(function, *args, repeats=3, **options):
     def once():
         began = time.process_time()
         function(*args, **options)
         return time.process_time() - began
 
-    return min(once() for _ in range(3))
+    return min(once() for _ in range(repeats))
 
 
 def add_run(folder, trace_id):
@@ -76,15 +77,16 @@ def measure(folder, steps):
         show(f"stats --by {field}", command("stats", folder, "--by", field), "target ≤ 0.15×")
 
     print("  What the live page asks, in its own process; target ≤ 0.3 s at a million")
-    with Catalog([folder], folder) as catalog:
-        show("a refresh with nothing new", call(catalog.refresh))
-        show("one run", call(catalog.run, catalog.summaries(offset=99, limit=1)[0].run))
-        for where in ("error=ConnectionError", "tag.tenant=acme"):
+    with open_store([folder], StoreOptions(live=True)) as store:
+        show("a refresh with nothing new", call(store.refresh))
+        show("one run", call(store.run, store.summaries(offset=99, limit=1)[0].run))
+        for where in ((), "error=ConnectionError", "tag.tenant=acme"):
             query = Query.parse(where)
-            print(f"  {where}: {catalog.count(query):,} runs")
-            show("  the 50 costliest", call(catalog.summaries, query, "cost", limit=50))
-            show("  totals, nodes and errors", call(catalog.stats, query))
-            show("  edges", call(catalog.edges, query))
+            print(f"  {where or 'No filter'}: {store.count(query):,} runs")
+            show("  the 50 costliest", call(store.summaries, query, "cost", limit=50))
+            # Only once, since the store remembers these until it changes.
+            show("  totals, nodes and errors", call(store.stats, query, repeats=1))
+            show("  edges", call(store.edges, query, repeats=1))
 
 
 async def converse(journal, conversations, turns=30):

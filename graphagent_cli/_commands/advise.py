@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._tables import limit_option
 from .._terminal import console, json_option, print_json, printable
 from .._words import counted, saving_in_words
 
 if TYPE_CHECKING:
     from graphagent_trace import Advice, Run
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 _NEEDS_MORE = (
     "Steps that could run together are found only in runs recorded with --track-keys or --content, "
@@ -26,7 +28,7 @@ _NEEDS_WAITS = "Waits for a semaphore, a pool or the event loop are found only b
 @reads_runs
 @limit_option
 @json_option
-def command(selection: Selection, limit: int, as_json: bool) -> None:
+def command(store: Store, query: Query, limit: int, as_json: bool) -> None:
     """Say what to change, and what that would save."""
     from graphagent_trace._analysis.advice import advice
 
@@ -34,7 +36,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
 
     def runs() -> Iterator[Run]:
         nonlocal count, has_content, has_waits
-        for run in selection.runs():
+        for run in store.matching(query.without_replays()):
             count += 1
             has_content = has_content or any(step.input is not None for step in run.steps)
             has_waits = has_waits or run.root.waits is not None

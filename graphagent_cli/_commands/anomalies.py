@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable, table
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 SUSPECTS_SHOWN = 5
 RUNS_SHOWN = 20
@@ -24,7 +28,7 @@ RUNS_SHOWN = 20
     help=f"How many runs to print.  [default: {RUNS_SHOWN}; all with --json]",
 )
 @json_option
-def command(selection: Selection, path: str, limit: int | None, as_json: bool) -> None:
+def command(store: Store, query: Query, path: str, limit: int | None, as_json: bool) -> None:
     """Score runs, worst first, and name the step to blame and why."""
     from graphagent_trace import AnomalyModel
 
@@ -32,7 +36,7 @@ def command(selection: Selection, path: str, limit: int | None, as_json: bool) -
     rows: list[dict[str, Any]] = []
 
     def scored() -> Iterator[Any]:
-        for run in selection.runs():
+        for run in store.matching(query.without_replays()):
             anomaly = model.score(run)
             rows.append(
                 {

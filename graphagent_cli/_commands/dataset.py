@@ -1,14 +1,23 @@
 """`graphagent dataset`: runs as Parquet tables to train on."""
 
+from __future__ import annotations
+
 import sys
 from contextlib import nullcontext
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable, table
+
+if TYPE_CHECKING:
+    from graphagent_trace import Run
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._query.matching import RunMatcher
+    from graphagent_trace._store.store import Store
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 _SKIPPED = {
@@ -48,16 +57,21 @@ group_by_option = click.option(
 @group_by_option
 @click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 @json_option
-def command(selection: Selection, output: str, as_json: bool, **options: Any) -> None:
+def command(store: Store, query: Query, output: str, as_json: bool, **options: Any) -> None:
     """Write runs as Parquet tables, split by time, to train models on."""
     if options["at_step"] and options["at_seconds"]:
         raise click.UsageError("give --at-step or --at-seconds, not both")
     if options["val"] + options["test"] >= 1:
         raise click.UsageError("--val and --test leave nothing to train on")
     from graphagent_exporters import write_dataset
+    from graphagent_trace._query.matching import RunMatcher
 
+    query = query.without_replays()
+    # Files are handed over unread, so that a cluster's workers can share the reading.
+    sources = store.paths or store.matching(query)
+    accepts = partial(_accepts, RunMatcher(query), store.options.prices)
     with console(stderr=True).status("Writing") if sys.stderr.isatty() else nullcontext():
-        manifest = write_dataset(selection.sources, output, where=selection.accepts, **options)
+        manifest = write_dataset(sources, output, where=accepts, **options)
     if as_json:
         print_json(manifest)
         return
@@ -70,6 +84,12 @@ def command(selection: Selection, output: str, as_json: bool, **options: Any) ->
         if count:
             click.echo(f"Skipped {count:,} {'run' if count == 1 else 'runs'}: {_SKIPPED[why]}")
     click.echo(f"Wrote {printable(output)}; its README.md describes the columns.")
+
+
+def _accepts(matcher: RunMatcher, prices: object, run: Run) -> bool:
+    from msgspec import structs
+
+    return matcher.accepts(structs.replace(run, prices=prices))
 
 
 def _time(time_ns: int) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from .._sources import Selection, filters
+from .._sources import filters, store_of
 from .._tables import limit_option, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, printable, table
 from .._words import counted, dollars
@@ -19,6 +19,8 @@ from .._words import counted, dollars
 if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
     from graphagent_trace._analysis.compare.measures import Side
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 REGRESSION_STATUS = 3
 _SHORTEST_RUN_ID = 6  # or a mistyped folder might match the start of one
@@ -94,7 +96,8 @@ def _parse_gate(text: str) -> Gate:
 @limit_option
 @json_option
 def command(
-    selection: Selection,
+    store: Store,
+    query: Query,
     before: str,
     after: str,
     fail_on_regression: bool,
@@ -109,7 +112,7 @@ def command(
     from graphagent_trace._analysis.compare.diff import compare_sides
 
     with _noting_skipped_input() as skipped:
-        sides = _runs(selection, before), _runs(selection, after)
+        sides = _runs(store, query, before), _runs(store, query, after)
         found, old, new = compare_sides(*sides)
     if as_json:
         print_json(found)
@@ -151,32 +154,36 @@ def _noting_skipped_input() -> Iterator[list[str]]:
         yield skipped
 
 
-def _runs(selection: Selection, side: str) -> Iterator[Run]:
-    from graphagent_trace._query.fields import TAG, Condition
-    from graphagent_trace._query.filters import Query, Sieve
+def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
+    from graphagent_trace._query.conditions import Condition
+    from graphagent_trace._query.fields import TAG
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._query.matching import RunMatcher
 
     if Path(side).exists():
-        yield from replace(selection, sources=(side,)).runs()
+        yield from store_of([side], store.options.prices).matching(query)
         return
-    if missing := [source for source in selection.sources if not Path(source).exists()]:
+    if missing := [source for source in store.paths if not source.exists()]:
         looked_in = f"nor is there {missing[0]}, in which to look for a tag, trace or run"
         raise ValueError(f"{side}: no such file or folder, {looked_in}")
     key, is_tag, value = side.partition("=")
     meanings = [Query(trace_id=side)]
     if is_tag and key:
-        meanings.append(Query((Condition(TAG + key, "=", value),)))
+        tagged = replace(query, where=(*query.where, Condition(TAG + key, "=", value)))
+        meanings.append(tagged.without_replays())
     if len(side) >= _SHORTEST_RUN_ID:
         meanings.append(Query(run_id=side))
-    sieves = list(map(Sieve, meanings))
+    matchers = list(map(RunMatcher, meanings))
     found = False
-    for run in selection.runs():
-        if any(sieve.accepts(run) for sieve in sieves):
+    for run in store.matching(query):
+        if any(matcher.accepts(run) for matcher in matchers):
             found = True
             yield run
     if not found:
-        where = ", ".join(selection.sources)
-        cause = f"{side}: no such file or folder, nor a tag, trace or run in {where}"
-        raise ValueError("; ".join([cause, *(hint for sieve in sieves for hint in sieve.hints())]))
+        cause = f"{side}: no such file or folder, nor a tag, trace or run in {store.name}"
+        raise ValueError(
+            "; ".join([cause, *(hint for matcher in matchers for hint in matcher.hints())])
+        )
 
 
 def _print(found: Diff, limit: int) -> None:

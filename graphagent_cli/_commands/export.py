@@ -14,12 +14,14 @@ import graphagent_trace as trace
 from .._graphml import graphml
 from .._output import write_whole
 from .._redact import redact_option
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs, refuse_to_spoil
 from .._terminal import printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
     from graphagent_trace._model.redaction import Redact
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 
 def _mermaid(runs: Iterator[Run]) -> Iterable[str]:
@@ -93,7 +95,8 @@ FORMATS = {
     help="Write here instead of to stdout.",
 )
 def command(
-    selection: Selection,
+    store: Store,
+    query: Query,
     format_name: str,
     score: str | None,
     redact: Redact | None,
@@ -123,8 +126,10 @@ def command(
         )
     if score is None and format_name in EXAMPLES and not format_name.endswith("-chat"):
         raise click.UsageError(f"{format_name} needs --score NAME, to tell good answers from bad")
-    selection.refuse_to_spoil(output)
-    runs = map(Redactor(redact).run, [selection.latest()] if latest else selection.runs())
+    refuse_to_spoil(store, output)
+    if format_name in EXAMPLES:
+        query = query.without_replays()
+    runs = map(Redactor(redact).run, [store.latest(query)] if latest else store.matching(query))
     parts = (
         _examples(runs, format_name, score)
         if format_name in EXAMPLES

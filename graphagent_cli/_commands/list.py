@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, field_option, reads_runs
+from .._sources import field_option, reads_runs
 from .._terminal import duration, json_option, print_json, printable
 from .._words import STATUS_COLOURS, cells, fit, local_time, scores_in_words, usage_columns
 
 if TYPE_CHECKING:
     from graphagent_trace._analysis.summary import RunSummary
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 NAME_WIDTH = 40
 FOLLOWED_NAME_WIDTH = 20
@@ -34,34 +36,38 @@ COLUMNS = "{:19}  {:8}  {}  {}  {:>7}  {:>7}  {:>6}  {}{}"
 @click.option("-f", "--follow", is_flag=True, help="Go on to list runs as they end, until Ctrl-C.")
 @json_option
 def command(
-    selection: Selection, sort: str | None, last: int | None, follow: bool, as_json: bool
+    store: Store, query: Query, sort: str | None, last: int | None, follow: bool, as_json: bool
 ) -> None:
     """List runs, oldest first."""
+    from graphagent_trace._query.fields import values_of
+
     if follow:
         if last is not None:
             raise click.UsageError("--follow cannot take --last; use --since to skip old runs")
         if sort is not None:
             raise click.UsageError("--follow cannot take --sort; it lists runs as they end")
         with suppress(KeyboardInterrupt):
-            _follow(selection, as_json)
+            _follow(store, query, as_json)
         return
-    runs = selection.summaries(sort, last)
+    runs = store.summaries(query, sort, limit=last)
+    if not runs:
+        raise store.no_runs(query)
     if sort is None:
         runs.reverse()
+    elif not values_of(sort, runs[0]):
+        store.require_field(sort)
     if as_json:
         print_json(list(map(_as_json, runs)))
     else:
         _print_all(runs)
 
 
-def _follow(selection: Selection, as_json: bool) -> None:
+def _follow(store: Store, query: Query, as_json: bool) -> None:
     import msgspec
 
-    from graphagent_trace import load
     from graphagent_trace._analysis.summary import summary_of
 
-    chosen = filter(selection.accepts, load(*selection.sources, follow=True))
-    runs = (summary_of(selection.priced(run)) for run in chosen)
+    runs = map(summary_of, store.follow(query))
     if as_json:
         for run in runs:
             click.echo(msgspec.json.encode(_as_json(run)))
@@ -75,7 +81,7 @@ def _as_json(run: RunSummary) -> dict[str, object]:
 
     from graphagent_trace._query.fields import values_of
 
-    fields = "run trace_id name status failed partial start_ns duration steps tags scores"
+    fields = "run trace_id name status failed partial start_ns duration steps tags scores caller"
     spend = run.spend
     return {
         **{name: getattr(run, name) for name in fields.split()},
@@ -109,7 +115,8 @@ def _print_table(
     headings = "started", "run", name, status, "time", "steps", "errors", usage, "trace"
     click.secho(COLUMNS.format(*headings), bold=True)
     for run, used in rows:
-        remarks = "(partial)" * run.partial, scores_in_words(run.scores)
+        called = printable(f"(called by {run.caller['run'][:8]})") if run.caller else ""
+        remarks = called, "(partial)" * run.partial, scores_in_words(run.scores)
         line = COLUMNS.format(
             local_time(run.start_ns),
             printable(run.run[:8]),

@@ -1,13 +1,20 @@
 """`graphagent races`: keys that steps use with nothing to decide who goes first."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._tables import limit_option, print_notes, print_table
 from .._terminal import console, json_option, print_json, printable, table
 from .._words import counted
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 
 @dataclass
@@ -28,7 +35,7 @@ class _Finding:
 @reads_runs
 @limit_option
 @json_option
-def command(selection: Selection, limit: int, as_json: bool) -> None:
+def command(store: Store, query: Query, limit: int, as_json: bool) -> None:
     """Find steps that use one key in no fixed order.
 
     The runs must have been recorded with keys tracked.
@@ -38,7 +45,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
     findings: dict[object, _Finding] = {}
     checked = untracked = partial = 0
     advice = ""
-    for run in selection.runs():
+    for run in store.matching(query.without_replays()):
         try:
             found = races(run)
         except ValueError as error:
@@ -51,7 +58,7 @@ def command(selection: Selection, limit: int, as_json: bool) -> None:
             first = _Finding(*same, race.count, race.example, run.trace_id, run.id)
             findings.setdefault(same, first).runs += 1
     if not checked:
-        raise ValueError(f"{', '.join(selection.sources)}: {advice}")
+        raise ValueError(f"{store.name}: {advice}")
 
     ranked = sorted(findings.values(), key=lambda finding: -finding.runs)
     if as_json:

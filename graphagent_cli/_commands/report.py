@@ -1,11 +1,18 @@
 """graphagent report"""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._terminal import printable
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 
 @click.command()
@@ -19,12 +26,12 @@ from .._terminal import printable
     show_default=True,
     help="The file to write, or to replace.",
 )
-def command(selection: Selection, output: Path) -> None:
+def command(store: Store, query: Query, output: Path) -> None:
     """Write one HTML file to explore the runs in, offline."""
     from graphagent_exporters._page.file.write import write_report
 
     # Or `report -o traces.json`, with the report's name forgotten, would replace the traces.
     if output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter(f"{str(output)!r} does not end in .html", param_hint="'-o'")
-    write_report(selection.runs(), output)
+    write_report(store.matching(query), output)
     click.echo(f"Wrote {printable(str(output))} ({output.stat().st_size / 1e6:.2f} MB)")

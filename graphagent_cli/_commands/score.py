@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import DEFAULT_SOURCE, Selection
-from .._terminal import printable, progress
+from .._defaults import DEFAULT_SOURCE, JOURNAL_VARIABLE
+from .._sources import store_of
+from .._terminal import printable
 from .._words import counted
 
 if TYPE_CHECKING:
     from graphagent_trace._journal.scores import Score
+    from graphagent_trace._store.store import Store
 
 MOST_NAMED = 3
 
@@ -30,18 +32,17 @@ MOST_NAMED = 3
 @click.option(
     "--journal",
     metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
+    envvar=JOURNAL_VARIABLE,
     default=DEFAULT_SOURCE,
     show_default=True,
     help="The folder that holds the runs.",
 )
-def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, journal: Path) -> None:
+def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, journal: str) -> None:
     """Score a trace's runs. A value is true or false, else a number, else text.
 
     TRACE_ID is the whole id, as in the trace column of `graphagent list`.
     """
-    from graphagent_trace._journal.scores import append_scores
-
     from .._score_table import scores_in_table
 
     if table is not None and trace_id is None:
@@ -51,12 +52,13 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
         scores = [_typed(trace_id, pair) for pair in pairs]
     else:
         raise click.UsageError("give either TRACE_ID NAME=VALUE..., or --from FILE.csv")
-    append_scores(journal, scores)
-    click.echo(printable(f"Recorded {counted(len(scores), 'score')} in {journal}"))
-    if unknown := _without_a_run(scores, journal):
+    store = store_of([journal])
+    store.add_scores(scores)
+    click.echo(printable(f"Recorded {counted(len(scores), 'score')} in {store.name}"))
+    if unknown := _without_a_run(scores, store):
         more = f" and {len(unknown) - MOST_NAMED:,} more" if len(unknown) > MOST_NAMED else ""
         named = ", ".join(unknown[:MOST_NAMED]) + more
-        text = f"{journal} has no run for {named}; the scores are kept, in case one arrives"
+        text = f"{store.name} has no run for {named}; the scores are kept, in case one arrives"
         hint = "A score needs the whole trace id, as in the trace column of `graphagent list`"
         warnings.warn(f"{text}. {hint}", stacklevel=1)
 
@@ -70,22 +72,23 @@ def _typed(trace_id: str, pair: str) -> Score:
     return new_score(trace_id, name.strip(), typed_score(value))
 
 
-def _without_a_run(scores: list[Score], journal: Path) -> list[str]:
-    """The traces and runs that were scored, and that the folder does not hold."""
-    from graphagent_trace import load
-    from graphagent_trace._journal.scores import Scores
+def _without_a_run(scores: list[Score], store: Store) -> list[str]:
+    """The traces and runs that were scored, and that the store does not hold."""
     from graphagent_trace._query.filters import Query
+    from graphagent_trace._schema.ids import otel_ids_meant_by
 
-    given = Scores(scores)
-    unknown = {(s.trace_id, s.run): Query(trace_id=s.trace_id, run_id=s.run) for s in scores}
-    wanted = next(iter(unknown.values())) if len(unknown) == 1 else Query()
-    with Selection((str(journal),), wanted).index() as index:
-        if index is not None:
-            unknown = {key: query for key, query in unknown.items() if not index.count(query)}
-    for run in progress(load(journal), "Looking for the runs") if index is None else ():
-        for score in given.about(run):
-            if run.id.startswith(score.run or ""):
-                unknown.pop((score.trace_id, score.run), None)
-        if not unknown:
-            break
+    scored = dict.fromkeys((score.trace_id, score.run) for score in scores)
+    runs_of: defaultdict[str, list[str]] = defaultdict(list)
+    for run in store.summaries(Query(trace_id=scores[0].trace_id if len(scored) == 1 else None)):
+        for trace in run.otel_ids:
+            runs_of[trace].append(run.run)
+    unknown = [
+        (trace_id, run_id)
+        for trace_id, run_id in scored
+        if not any(
+            held.startswith(run_id or "")
+            for t in otel_ids_meant_by(trace_id)
+            for held in runs_of[t]
+        )
+    ]
     return [f"the trace {t!r}" + (f" with the run id {r!r}" if r else "") for t, r in unknown]

@@ -1,13 +1,20 @@
 """`graphagent send`: stored runs to a collector, or to Jaeger."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
 
 from .._redact import redact_option
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._terminal import printable
 from .._words import counted
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 
 @click.command()
@@ -27,7 +34,8 @@ from .._words import counted
 @click.option("--service-name", metavar="NAME", help="For steps that name no service.")
 @redact_option
 def command(
-    selection: Selection,
+    store: Store,
+    query: Query,
     endpoint: str,
     protocol: str | None,
     service_name: str | None,
@@ -43,5 +51,5 @@ def command(
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     with exporter:
-        steps = exporter.send(selection.runs())
+        steps = exporter.send(store.matching(query))
     click.echo(f"Sent {counted(steps, 'step')}.")

@@ -1,11 +1,18 @@
 """``graphagent show``"""
 
+from __future__ import annotations
+
 import warnings
+from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 MOST_RUNS_NAMED = 10
 
@@ -15,7 +22,9 @@ MOST_RUNS_NAMED = 10
 @click.option("--all", "everything", is_flag=True, help="Leave out no step, log or attribute.")
 @click.option("--step", "step_id", metavar="ID", type=int, help="Show this one step, whole.")
 @json_option
-def command(selection: Selection, everything: bool, step_id: int | None, as_json: bool) -> None:
+def command(
+    store: Store, query: Query, everything: bool, step_id: int | None, as_json: bool
+) -> None:
     """Draw a run, with its conversation and advice: the latest, unless one is chosen.
 
     A step's slack is how much longer it could have taken without delaying the run.
@@ -26,12 +35,12 @@ def command(selection: Selection, everything: bool, step_id: int | None, as_json
     from .._show.one_step import step_page
     from .._show.page import page
 
-    run, terminal = selection.latest(), console()
+    run, terminal = store.latest(query), console()
     findings = Findings(run)
     step = None if step_id is None else findings.steps.get(step_id)
     if step is None and step_id is not None:
         raise ValueError(f"run {run.id} has no step {step_id}; its last is {run.steps[-1].id}")
-    others = _other_runs_of_the_trace(selection, run.id)
+    others = _other_runs_of_the_trace(store, query, run.id)
     if not as_json:
         width = terminal.width
         lines = (
@@ -52,11 +61,11 @@ def command(selection: Selection, everything: bool, step_id: int | None, as_json
         click.echo(line, err=True)
 
 
-def _other_runs_of_the_trace(selection: Selection, shown: str) -> list[str]:
-    if selection.query.trace_id is None:
+def _other_runs_of_the_trace(store: Store, query: Query, shown: str) -> list[str]:
+    if query.trace_id is None:
         return []
     with warnings.catch_warnings(action="ignore"):  # the first reading has given them
-        others = [summary for summary in selection.summaries() if summary.run != shown]
+        others = [summary for summary in store.summaries(query) if summary.run != shown]
     if not others:
         return []
     heading = f"This is the latest of {len(others) + 1:,} runs of the trace. For another, add:"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, field_option, reads_runs
+from .._sources import field_option, reads_runs
 from .._tables import limit_option, node_names, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, printable, table
 from .._words import counted, usage_columns
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from graphagent_trace import Stats
     from graphagent_trace._analysis.tallies import ScoreStats
     from graphagent_trace._analysis.usage.spend import Spend
+    from graphagent_trace._query.filters import Query
     from graphagent_trace._query.groups import RunGroup
+    from graphagent_trace._store.store import Store
 
 _MOST_PATHS = 5
 _MOST_SCORE_COLUMNS = 4
@@ -29,13 +31,17 @@ _MOST_CHARACTERS = 240
 @field_option("--by", "Group the runs by a field, such as tag.user.id, model or day.")
 @limit_option
 @json_option
-def command(selection: Selection, by: str | None, limit: int, as_json: bool) -> None:
+def command(store: Store, query: Query, by: str | None, limit: int, as_json: bool) -> None:
     """Show where the time and money go: nodes, models, paths and errors."""
     if by is None:
-        found = selection.stats()
+        if not (found := store.stats(query)).runs:
+            raise store.no_runs(query.without_replays())
         print_json(found) if as_json else _print_stats(found, limit)
     else:
-        groups = selection.groups(by)
+        if not (groups := store.groups(query, by)):
+            raise store.no_runs(query.without_replays(by))
+        if all(group.value is None for group in groups):
+            store.require_field(by)
         print_json(groups) if as_json else _print_groups(groups, by, limit)
 
 
@@ -49,12 +55,10 @@ def _print_stats(found: Stats, limit: int) -> None:
     console().print(summary, style="bold")
     _print_time(found, limit)
     if found.calls:
-        from msgspec import convert
-
-        from graphagent_trace._analysis.usage.spend import Spend
-
-        total = convert(found, Spend, from_attributes=True)
-        callers = [("(all)", total), *((row.name, row) for row in found.callers)]
+        callers: list[tuple[str, Spend]] = [
+            ("(all)", found),
+            *((row.name, row) for row in found.callers),
+        ]
         _print_usage("Tokens and cost, by the node that called", "node", callers, limit + 1)
         _print_usage("By model", "model", [(row.name, row) for row in found.models], limit)
     scores = [[printable(s.name), f"{s.count:,}", _score_in_words(s)] for s in found.scores]

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs, refuse_to_spoil
 from .._terminal import printable
 from .dataset import group_by_option
 
 if TYPE_CHECKING:
     from graphagent_trace._learning.evaluation import Evaluation
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 
 @click.command()
@@ -40,7 +42,8 @@ if TYPE_CHECKING:
 @group_by_option
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Seeds the training.")
 def command(
-    selection: Selection,
+    store: Store,
+    query: Query,
     output: Path,
     outcome: bool,
     label: str | None,
@@ -54,24 +57,24 @@ def command(
     """
     if not output.parent.is_dir():  # said now, and not after minutes of training
         raise ValueError(f"{output}: the folder {output.parent} does not exist")
-    selection.refuse_to_spoil(output)
+    refuse_to_spoil(store, output)
     if outcome:
         if method == "statistics":
             raise click.UsageError("with --outcome, --method is linear or gnn")
-        _train_outcome(selection, output, label or "failed", method or "linear", group_by, seed)
+        _train_outcome(store, query, output, label or "failed", method or "linear", group_by, seed)
     elif method == "linear" or label is not None:
         raise click.UsageError("--method linear and --label need --outcome")
     else:
-        _train_anomalies(selection, output, method or "statistics", seed)
+        _train_anomalies(store, query, output, method or "statistics", seed)
 
 
 def _train_anomalies(
-    selection: Selection, output: Path, method: Literal["statistics", "gnn"], seed: int
+    store: Store, query: Query, output: Path, method: Literal["statistics", "gnn"], seed: int
 ) -> None:
     from graphagent_trace import AnomalyModel
     from graphagent_trace._learning.history import training_runs
 
-    runs = training_runs(selection.runs())
+    runs = training_runs(store.matching(query.without_replays()))
     AnomalyModel.train(runs, method=method, seed=seed).save(output)
     click.echo(printable(f"Wrote an anomaly model to {output}"))
     if any(run.logs for run in runs):
@@ -82,7 +85,8 @@ def _train_anomalies(
 
 
 def _train_outcome(
-    selection: Selection,
+    store: Store,
+    query: Query,
     output: Path,
     label: str,
     method: Literal["linear", "gnn"],
@@ -94,7 +98,7 @@ def _train_outcome(
     from graphagent_trace._learning.groups import warn_if_unused
     from graphagent_trace._learning.labels import labelled_runs
 
-    runs, meaning = labelled_runs(selection.runs(), label)
+    runs, meaning = labelled_runs(store.matching(query.without_replays()), label)
     warn_if_unused(group_by, any(run.tags.get(group_by or "") is not None for run in runs))
     OutcomeModel.train(runs, method=method, label=label, seed=seed).save(output)
     click.echo(printable(f"Wrote an outcome model to {output}"))

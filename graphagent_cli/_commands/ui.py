@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from .._sources import DEFAULT_SOURCE
+from .._defaults import default_journal
 from .._terminal import printable
 
 
@@ -46,7 +46,7 @@ def command(
     from .._server.guard import host_name
     from .._server.server import listen, serve_page
 
-    first, *others = sources or (Path(DEFAULT_SOURCE),)
+    first, *others = sources or (Path(default_journal()),)
     # Only the first may be new, and then only if it is named like a folder.
     for source in [first, *others] if first.suffix else others:
         if not source.exists():

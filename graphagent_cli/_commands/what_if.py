@@ -1,13 +1,20 @@
 """`graphagent what-if`: latency with nodes made faster or slower."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import click
 
-from .._sources import Selection, reads_runs
+from .._sources import reads_runs
 from .._tables import limit_option, node_names, percent, print_notes, print_table
 from .._terminal import console, duration, json_option, print_json, table
 from .._words import counted
+
+if TYPE_CHECKING:
+    from graphagent_trace._query.filters import Query
+    from graphagent_trace._store.store import Store
 
 _ASSUMES = (
     "Assumes that each run keeps its route, retries and timeouts, "
@@ -42,14 +49,16 @@ def _parse_changes(
 )
 @limit_option
 @json_option
-def command(selection: Selection, changes: dict[str, float], limit: int, as_json: bool) -> None:
+def command(
+    store: Store, query: Query, changes: dict[str, float], limit: int, as_json: bool
+) -> None:
     """Predict latency with nodes made faster or slower.
 
     Without --scale, rank nodes by what making each twice as fast would save.
     """
     from graphagent_trace import what_if
 
-    found = what_if(selection.runs(), changes)
+    found = what_if(store.matching(query.without_replays()), changes)
     if as_json:
         print_json(found)
         return

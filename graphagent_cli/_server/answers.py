@@ -22,12 +22,12 @@ from graphagent_exporters._page.text import Allowance, clipped, plain
 from graphagent_trace import Run
 from graphagent_trace._analysis.summary import summary_of
 from graphagent_trace._content.calls import model_calls
-from graphagent_trace._journal.scores import append_scores, new_score, typed_score
+from graphagent_trace._journal.scores import new_score, typed_score
 from graphagent_trace._query.fields import ATTRIBUTE, checked_field
 from graphagent_trace._query.filters import Query
+from graphagent_trace._store.store import Store
 
-from .matches import Found, Indexed
-from .store import Store
+from .refresher import Refresher
 
 MAX_FLOWS = 200
 MAX_FLOWS_WITH_ERRORS = 20
@@ -50,6 +50,9 @@ class Filter(Struct, frozen=True):
     until: Annotated[float, Meta(ge=0, le=1e15)] | None = None  # epoch milliseconds
 
     def query(self) -> Query:
+        return self.every_flow() if self.flow is None else self.every_flow().of_flow(self.flow)
+
+    def every_flow(self) -> Query:
         """All but ``flow``. Raises ValueError, saying what would have worked."""
         until_ns = None if self.until is None else int(self.until * 1e6)
         parsed = Query.parse(self.where, self.search)
@@ -76,8 +79,8 @@ class Question(Struct, frozen=True):
 class Answers:
     """Each method in ``by_name`` takes a Question, and raises ValueError to refuse it."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._catalog = store, store.catalog
+    def __init__(self, store: Store, refresher: Refresher) -> None:
+        self._store, self._refresher = store, refresher
         self._remembered_runs = lru_cache(1)(self._replayed_runs)
         questions = self.state, self.runs, self.totals, self.flow, self.points, self.groups
         others = self.fields, self.values, self.gist, self.run, self.advice, self.what_if
@@ -86,42 +89,44 @@ class Answers:
         }
 
     def state(self, _: Question) -> dict[str, Any]:
-        store = self._store
-        return {"version": self._catalog.version, "progress": store.progress, "fault": store.fault}
+        fresh = self._refresher
+        return {"version": self._store.version, "progress": fresh.progress, "fault": fresh.fault}
 
     def runs(self, asked: Question) -> dict[str, Any]:
-        every_flow = self._store.matches(asked.filter.query())
-        flows, flow = every_flow.flows(), asked.filter.flow
-        matches = every_flow if flow is None else every_flow.of_flow(flow)
+        store, query = self._store, asked.filter.query()
+        is_searching = store.is_searching(asked.filter.every_flow())
+        flows, flow = store.flows(asked.filter.every_flow()), asked.filter.flow
         count = flows.total() if flow is None else flows[flow]
         sort = asked.field and _summary_field(asked.field)
-        runs = matches.summaries(asked.limit, sort, asked.descending, asked.offset)
-        is_empty = not count and not matches.is_searching
+        runs = store.summaries(
+            query, sort, descending=asked.descending, offset=asked.offset, limit=asked.limit
+        )
+        is_empty = not count and not is_searching
         return {
             "count": count,
             "flows": flows.most_common(MAX_FLOWS),
             "rows": list(map(run_row, runs)),
-            "isSearching": matches.is_searching,
-            "hints": self._catalog.hints(asked.filter.query()) if is_empty else [],
-            "notes": plain([*matches.notes, *self._catalog.warnings()[:5]], MAX_NOTE),
+            "isSearching": is_searching,
+            "hints": self._store.hints(asked.filter.every_flow()) if is_empty else [],
+            "notes": plain(store.warnings()[:5], MAX_NOTE),
         }
 
     def totals(self, asked: Question) -> dict[str, Any]:
-        matches = self._matches(asked.filter)
-        stats, flows = matches.stats(), matches.flows()
+        store, query = self._store, asked.filter.query()
+        stats, flows = store.stats(query), store.flows(query.without_replays())
         totals = totals_view(stats)
         if len(flows) == 1 or not stats.errors:
             return {"stats": totals, "errors": error_rows((name, stats) for name in flows)}
         if len(flows) > MAX_FLOWS_WITH_ERRORS:
             totals["notes"].append(f"Errors are of the {MAX_FLOWS_WITH_ERRORS} commonest flows.")
         names = (name for name, _ in flows.most_common(MAX_FLOWS_WITH_ERRORS))
-        errors = error_rows((name, matches.of_flow(name).stats()) for name in names)
+        errors = error_rows((name, store.stats(query.of_flow(name))) for name in names)
         return {"stats": totals, "errors": errors}
 
     def flow(self, asked: Question) -> dict[str, Any]:
-        matches = self._matches(asked.filter)
-        stats = matches.stats()
-        return {"stats": totals_view(stats), **flow_view(stats, matches.edges())}
+        store, query = self._store, asked.filter.query()
+        stats = store.stats(query)
+        return {"stats": totals_view(stats), **flow_view(stats, store.edges(query))}
 
     def points(self, asked: Question) -> list[dict[str, Any]]:
         return [
@@ -132,27 +137,27 @@ class Answers:
                 "seconds": run.duration,
                 "outcome": run_outcome(run),
             }
-            for run in self._matches(asked.filter).summaries(MAX_POINTS)
+            for run in self._store.summaries(asked.filter.query(), limit=MAX_POINTS)
         ]
 
     def groups(self, asked: Question) -> dict[str, Any]:
         field = _summary_field(asked.field or "name")
-        groups = self._matches(asked.filter).groups(field, asked.period)
+        groups = self._store.groups(asked.filter.query(), field, asked.period)
         shown = groups[-MAX_GROUPS:] if field in ("hour", "day") else groups[:MAX_GROUPS]
         return {"count": len(groups), "groups": plain(shown)}
 
     def fields(self, _: Question) -> list[str]:
-        return self._catalog.fields()
+        return self._store.fields()
 
     def values(self, asked: Question) -> list[str]:
-        return self._catalog.values(checked_field(asked.field or ""), asked.text, asked.limit)
+        return self._store.values(checked_field(asked.field or ""), asked.text, asked.limit)
 
     def gist(self, asked: Question) -> list[str]:
-        run = self._catalog.run(asked.run)
+        run = self._store.run(asked.run)
         return gist_of(model_calls(run)) if run else []
 
     def run(self, asked: Question) -> dict[str, Any] | None:
-        if (run := self._catalog.run(asked.run)) is None:
+        if (run := self._store.run(asked.run)) is None:
             return None
         detail = run_detail(run, Allowance(MAX_TEXT, MAX_VALUE))
         return {"row": run_row(summary_of(run)), "detail": detail}
@@ -170,33 +175,26 @@ class Answers:
         return diff_view(graphagent_trace.diff(*sides))
 
     def score(self, asked: Question) -> None:
-        folder, run = self._store.folder, self._catalog.run(asked.run)
-        if folder is None:
-            raise ValueError("scores are kept in the first SOURCE, which is a file, not a folder")
+        run = self._store.run(asked.run)
         if run is None:
             raise ValueError(f"there is no run {asked.run!r}")
         if not asked.text.strip():
             raise ValueError("a score needs a value")
         value = typed_score(asked.text)
-        append_scores(folder, [new_score(run.trace_id, asked.name.strip(), value, run.id)])
-        self._store.forget_searches()
-
-    def _matches(self, chosen: Filter) -> Indexed | Found:
-        matches = self._store.matches(chosen.query())
-        return matches if chosen.flow is None else matches.of_flow(chosen.flow)
+        self._store.add_scores([new_score(run.trace_id, asked.name.strip(), value, run.id)])
 
     def _stamp(self, chosen: Filter) -> object:
         """Differs whenever the runs that match may."""
-        return self._catalog.version, self._matches(chosen).flows().total()
+        return self._store.version, self._store.count(chosen.query())
 
     def _replayed_runs(self, chosen: Filter, _stamp: object) -> list[Run]:
         return list(self._latest_runs(chosen, *REPLAYED))
 
     def _latest_runs(self, chosen: Filter, most_runs: int, most_steps: int) -> Iterator[Run]:
         """Those that have ended, unless none has."""
-        summaries = self._matches(chosen).summaries(most_runs)
+        summaries = self._store.summaries(chosen.query(), limit=most_runs)
         for summary in [run for run in summaries if run.duration is not None] or summaries:
-            if most_steps > 0 and (run := self._catalog.run(summary.run)):
+            if most_steps > 0 and (run := self._store.run(summary.run)):
                 most_steps -= len(run.steps)
                 yield run
 

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import socket
-import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,11 +17,13 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from graphagent_exporters._page.render import render_page
+from graphagent_trace._store.sources import open_store
+from graphagent_trace._store.store import StoreOptions
 
 from .answers import Answers, Question
 from .guard import Guard
 from .receiver.routes import receiver_routes
-from .store import Store
+from .refresher import Refresher
 
 MAX_QUESTION_BYTES = 2**18
 _JSON = "application/json"
@@ -57,8 +58,8 @@ def serve_page(
     receiving = [] if sources[0].is_file() else receiver_routes(sources[0], max_bytes)
     with suppress(OSError):  # the receiver says so, if anything is ever sent
         sources[0].mkdir(parents=True, exist_ok=True)
-    with closing(Store(sources)) as store:
-        app = Starlette(routes=[*_page_routes(Answers(store)), *receiving])
+    with open_store(sources, StoreOptions(live=True)) as store, closing(Refresher(store)) as fresh:
+        app = Starlette(routes=[*_page_routes(Answers(store, fresh)), *receiving])
         config = uvicorn.Config(
             Guard(app, allowed_hosts),
             loop="asyncio",
@@ -103,7 +104,7 @@ def _answer(method: Callable[[Question], object], body: bytes) -> Response:
         found = method(msgspec.json.decode(body, type=Question))
     except ValueError as error:
         return _refusal(400, str(error))
-    except (OSError, sqlite3.Error) as error:
+    except OSError as error:
         return _refusal(503, str(error))
     return Response(json.dumps(found, allow_nan=False), media_type=_JSON)
 

@@ -1,8 +1,9 @@
 """All that `stats` needs from one run, packed so that the index can keep it."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -28,6 +29,7 @@ STEP_COLUMNS = [
 
 _pack_step = struct.Struct("<IBqqq").pack
 _pack_amounts = struct.Struct(f"<{AMOUNTS}d").pack
+_BATCH_BYTES = 2**20
 _FLAGS = {"ERR": FAILED, "TIMEOUT": FAILED | TIMED_OUT}
 
 
@@ -66,6 +68,40 @@ class Figures(Struct, gc=False, array_like=True):
     calls: bytes
     causes: Sequence[Cause]
     scores: Mapping[str, bool | float | str]
+
+
+class FigureColumns(NamedTuple):
+    """The shapes and `Figures` of some runs, a column for each field, as a database gives them."""
+
+    shape: Sequence[Shape]
+    run: Sequence[str]
+    trace_id: Sequence[str]
+    start_ns: Sequence[int]
+    duration_ns: Sequence[int | None]
+    failed: Sequence[int]
+    cancelled: Sequence[int]
+    partial: Sequence[int]
+    guessed: Sequence[int]
+    steps: Sequence[bytes]
+    calls: Sequence[bytes]
+    causes: Sequence[Sequence[Cause]]
+    scores: Sequence[Mapping[str, bool | float | str] | None]
+
+    def example(self, at: int) -> tuple[int, str, str]:
+        """What names a run, so that the earliest is the least."""
+        return self.start_ns[at], self.trace_id[at], self.run[at]
+
+
+def in_columns(all_figures: Iterable[tuple[Shape, Figures]]) -> Iterator[FigureColumns]:
+    """In batches of a bounded size."""
+    rows, size = [], 0
+    for shape, figures in all_figures:
+        rows.append((shape, *structs.astuple(figures)))
+        if (size := size + len(figures.steps)) >= _BATCH_BYTES:
+            yield FigureColumns(*zip(*rows, strict=True))
+            rows, size = [], 0
+    if rows:
+        yield FigureColumns(*zip(*rows, strict=True))
 
 
 def figures_of(

@@ -1,9 +1,8 @@
 """Where the time goes: totals over any number of runs, in one pass."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,12 @@ from .figures import (
     STEP_COLUMNS,
     TIMED_OUT,
     UNFINISHED,
+    FigureColumns,
     Figures,
     NodeKey,
     Shape,
     figures_of,
+    in_columns,
 )
 from .tallies import (
     EXACT_VALUES,
@@ -43,8 +44,6 @@ from .usage.steps import UNNAMED_MODEL
 
 OTHER_NODES = "(other nodes)"
 _OTHERS = OTHER_NODES, "step", None
-_BATCH_BYTES = 2**20
-_example_of = attrgetter("start_ns", "trace_id", "run")
 
 
 class NodeStats(Spend, frozen=True):
@@ -141,15 +140,12 @@ def stats(runs: Iterable[Run | State] | Run | State) -> Stats:
 
 
 def stats_from(all_figures: Iterable[tuple[Shape, Figures]]) -> Stats:
-    totals, size = _Totals(), 0
-    batch: defaultdict[Shape, list[Figures]] = defaultdict(list)
-    for shape, figures in all_figures:
-        batch[shape].append(figures)
-        size += len(figures.steps)
-        if size >= _BATCH_BYTES:
-            totals.add(batch)
-            batch, size = defaultdict(list), 0
-    if batch:
+    return stats_of_columns(in_columns(all_figures))
+
+
+def stats_of_columns(batches: Iterable[FigureColumns]) -> Stats:
+    totals = _Totals()
+    for batch in batches:
         totals.add(batch)
     return totals.result()
 
@@ -200,24 +196,23 @@ class _Totals:
         self.paths: Commonest[tuple[str, ...], tuple[int, str, str]] = Commonest()
         self.errors: Commonest[CauseKey, tuple[int, str, str, int, str]] = Commonest()
 
-    def add(self, batch: Mapping[Shape, list[Figures]]) -> None:
-        runs = [run for alike in batch.values() for run in alike]
-        self.runs += len(runs)
-        self.failed += sum([run.failed for run in runs])
-        self.cancelled += sum([run.cancelled for run in runs])
-        self.partial += sum([run.partial for run in runs])
-        self.guessed += sum([run.guessed for run in runs])
-        self.durations.fresh.fromlist([r.duration_ns for r in runs if r.duration_ns is not None])
-        for run in runs:
-            if run.scores:
-                self.scores.add(run.scores)
-            for cause in run.causes:
-                self.errors.add(cause.key, (*_example_of(run), cause.step, cause.message))
-        for shape, alike in batch.items():
-            self.paths.add(shape.path, min(map(_example_of, alike)), len(alike))
-        shape_of = np.repeat(np.arange(len(batch)), list(map(len, batch.values())))
-        self._add_steps([run.steps for run in runs], [s.nodes for s in batch], shape_of)
-        self._add_calls([run.calls for run in runs], [s.calls for s in batch], shape_of)
+    def add(self, batch: FigureColumns) -> None:
+        self.runs += len(batch.run)
+        self.failed += sum(batch.failed)
+        self.cancelled += sum(batch.cancelled)
+        self.partial += sum(batch.partial)
+        self.guessed += sum(batch.guessed)
+        self.durations.fresh.fromlist([ns for ns in batch.duration_ns if ns is not None])
+        for scores in filter(None, batch.scores):
+            self.scores.add(scores)
+        for at in compress(range(len(batch.run)), batch.causes):
+            for cause in batch.causes[at]:
+                self.errors.add(cause.key, (*batch.example(at), cause.step, cause.message))
+        shapes = {shape: number for number, shape in enumerate(dict.fromkeys(batch.shape))}
+        shape_of = np.fromiter(map(shapes.__getitem__, batch.shape), np.intp)
+        self._add_paths(batch, shape_of)
+        self._add_steps(batch.steps, [shape.nodes for shape in shapes], shape_of)
+        self._add_calls(batch.calls, [shape.calls for shape in shapes], shape_of)
         if self.steps - self.folded_steps > EXACT_VALUES:
             self._fold()
 
@@ -227,8 +222,17 @@ class _Totals:
         for node in self.nodes.values():
             node.durations.fold()
 
+    def _add_paths(self, batch: FigureColumns, shape_of: NDArray[np.intp]) -> None:
+        counts, starts = np.bincount(shape_of).tolist(), np.array(batch.start_ns, float)
+        earliest = np.full(len(counts), np.inf)
+        np.minimum.at(earliest, shape_of, starts)
+        # Only a shape's earliest runs can be its example. The first of them counts for all.
+        for at in np.flatnonzero(starts == earliest[shape_of]).tolist():
+            self.paths.add(batch.shape[at].path, batch.example(at), counts[shape_of[at]])
+            counts[shape_of[at]] = 0
+
     def _add_steps(
-        self, packed: list[bytes], shapes: list[tuple[NodeKey, ...]], shape_of: NDArray[np.intp]
+        self, packed: Sequence[bytes], shapes: list[tuple[NodeKey, ...]], shape_of: NDArray[np.intp]
     ) -> None:
         steps = np.frombuffer(b"".join(packed), STEP_COLUMNS)
         self.steps += len(steps)
@@ -256,7 +260,7 @@ class _Totals:
         return key
 
     def _add_calls(
-        self, packed: list[bytes], shapes: list[tuple[CallKey, ...]], shape_of: NDArray[np.intp]
+        self, packed: Sequence[bytes], shapes: list[tuple[CallKey, ...]], shape_of: NDArray[np.intp]
     ) -> None:
         amounts = np.frombuffer(b"".join(packed), "<f8").reshape(-1, AMOUNTS)
         counts = np.array(list(map(len, shapes)))[shape_of]

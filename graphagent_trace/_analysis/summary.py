@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from .._model.run import Run
+from .._schema.ids import LIVE_TRACE_ID, otel_ids_of
 from .failures import Cause, causes_of
 from .usage.spend import Calls, Spend, calls_of, spend_of
 
@@ -17,6 +18,8 @@ class RunSummary(Struct, gc=False, array_like=True):
         status: The root's, or ``"False"`` if it ran well and gave that.
         nodes: The names of its steps, each once.
         causes: One for each step in which an error began.
+        caller: As `Run.caller`.
+        live_trace_id: The id that the application's own provider gave its trace.
     """
 
     run: str
@@ -33,10 +36,16 @@ class RunSummary(Struct, gc=False, array_like=True):
     nodes: list[str]
     causes: list[Cause]
     calls: list[Calls]
+    caller: Mapping[str, Any] | None
+    live_trace_id: str | None
 
     @property
     def spend(self) -> Spend:
         return spend_of(self.calls)
+
+    @property
+    def otel_ids(self) -> tuple[str, ...]:
+        return otel_ids_of(self.trace_id, {LIVE_TRACE_ID: self.live_trace_id})
 
 
 def summary_of(run: Run) -> RunSummary:
@@ -56,4 +65,6 @@ def summary_of(run: Run) -> RunSummary:
         sorted({step.node for step in run.steps}),
         causes_of(run),
         calls_of(run),
+        run.caller,
+        live if isinstance(live := root.attributes.get(LIVE_TRACE_ID), str) else None,
     )

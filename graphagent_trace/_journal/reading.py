@@ -69,6 +69,10 @@ class _OpenRun(RunBuilder):
         fillers, self.fillers = self.fillers or [], None
         for fill in fillers if self.may_match else ():
             fill()
+        if self.earlier:  # a file and a copy of it may both hold the run's start
+            self.logs = list(
+                {(log.time_ns, log.text, log.parent): log for log in self.logs}.values()
+            )
         return super().build()
 
     def places(self) -> list[Place]:

@@ -18,7 +18,6 @@ from msgspec import Struct
 
 from .._model.run import Run
 from .._readers.files import TraceFile, Warn, cause_of, warn_skipped
-from .._readers.foreign import foreign_run_id
 from .._readers.span_runs import Trace, warn_of_stray_logs
 from .._schema.conventions import RUN
 from .._schema.raw_span import Event, Nanoseconds, RawLog, RawSpan, Record
@@ -128,17 +127,6 @@ def received_runs(places: Iterable[tuple[Path, int, int]], warn: Warn = warn_ski
                 file.seek(offset)
                 _add(trace, file.read(length), partial(_skipped, warn, str(path)))
     return list(trace.runs())
-
-
-def journal_keys(run: Run) -> tuple[str, str]:
-    """A received run repeats a journal's if its `received_key` is one of these."""
-    return run.id, f"{run.trace_id} {run.name}"
-
-
-def received_key(run: Run) -> str:
-    """Our own spans have their run's id. An app's spans, which `instrument` journals too, don't."""
-    by_id, by_root = journal_keys(run)
-    return by_root if run.id == foreign_run_id(run.trace_id) else by_id
 
 
 class Received:

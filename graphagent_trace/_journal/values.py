@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from .._schema.text import folded
 from .lines import MAX_LINE_BYTES, VALUE_LINE_START, ValueRecord, encode_line
 
 REFERENCE = "$"
@@ -188,7 +189,7 @@ class LineSearch:
     """
 
     def __init__(self, text: str) -> None:
-        self._as_stored = encode_line(text.casefold().encode(errors="replace").decode())[1:-1]
+        self._as_stored = encode_line(folded(text).encode(errors="replace").decode())[1:-1]
         self._is_ascii = text.isascii()
         self._holders: set[int] = set()
 
@@ -210,7 +211,7 @@ class LineSearch:
             others = line.translate(None, _ASCII).decode(errors="ignore")
             if not others.casefold().encode("ascii", errors="ignore"):
                 return line.lower()
-        return line.decode(errors="ignore").casefold().encode()
+        return folded(line.decode(errors="ignore")).encode()
 
 
 _decode_value = msgspec.json.Decoder(ValueRecord).decode

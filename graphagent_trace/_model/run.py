@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from operator import attrgetter
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -25,9 +25,6 @@ from .._schema.records import CONTENT_FIELDS, StepRecord, record_of, step_from_r
 from .._schema.step import Step as Step
 from .._schema.step import Wait as Wait
 from .barriers import with_barrier_waits
-
-if TYPE_CHECKING:
-    from .._analysis.usage.prices import Prices
 
 MISSING_ROOT = "(missing root)"
 GUESSED_ORDER = "The order of steps was guessed from their timing"
@@ -67,7 +64,7 @@ class Run(Struct, frozen=True):
         notes: What a reader had to repair or guess, for showing to people.
         scores: The latest value of each score that was given to this run or its trace.
         tracestate: The W3C header that came with ``traceparent``.
-        prices: Those of ``--prices``, if it was loaded with them. They are never stored.
+        prices: The `Prices` of ``--prices``, if it was loaded with them. They are never stored.
     """
 
     id: str
@@ -81,7 +78,7 @@ class Run(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     scores: Mapping[str, bool | float | str] = {}
     tracestate: str | None = None
-    prices: Prices | None = None
+    prices: Any = None
 
     @staticmethod
     def from_entries(

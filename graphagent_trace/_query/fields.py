@@ -1,11 +1,10 @@
-"""The fields of a run that `--where`, `--sort` and `--by` name, and the conditions on them.
+"""The fields of a run that `--where`, `--sort` and `--by` name.
 
-This is the only definition: a scan calls it for each run, and the index stores its values and
-calls it to compare them.
+This is their only definition. A scan works their values out for each run, and a database stores
+those values without knowing the fields, so a new field is one more entry in a table here.
 """
 
 import json
-import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -13,85 +12,193 @@ from difflib import get_close_matches
 from functools import lru_cache
 from math import isfinite
 from typing import Any
+from unicodedata import normalize
 
-from .._analysis.summary import RunSummary
+from .._analysis.failures import CauseKey
+from .._analysis.summary import RunSummary, summary_of
+from .._model.run import Run
+from .._schema.ids import otel_ids_of
 
 Value = str | int | float | bytes
-"""Text, a number, or the JSON of anything else, such as ``b"true"``. SQLite keeps them apart."""
+"""Text, a number, or the JSON of anything else, such as ``b"true"``."""
+
+Fact = tuple[str, Value]
+"""A field, and one of a run's values of it."""
 
 TAG, SCORE, ATTRIBUTE = PREFIXES = "tag.", "score.", "attribute."
-TIME_FIELDS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d"}
-NUMBER_FIELDS = ("duration", "tokens", "cost")
-STEP_FIELDS = ("node", "model", "error")
-FIELD_NAMES = ("name", *NUMBER_FIELDS, "failed", *STEP_FIELDS, *TIME_FIELDS)
+TIME_FIELDS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d"}
+REPLAY_TAG = "replay.of"
 
-# A cost that leaves out an unknown model is a lower bound: it can exceed a sum, but no more.
-WHOLE_COST = "whole_cost"
+# Fields that users cannot name. A cost that leaves out some calls is a lower bound: it can exceed
+# a sum, but no more. So other conditions on cost read WHOLE_COST.
+WHOLE_COST, TRACE, CAUSE, ATTRIBUTE_NAMES = _UNNAMED = "whole_cost", "trace", "cause", "attributes"
+CALLER = "caller"
 
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_CONDITION = re.compile(r"([^=!<>]+)(!=|<=|>=|==?|<|>)(.*)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
-_CONSTANTS = {"true": b"true", "false": b"false", "none": b"null"}
 _TRUTHS: dict[Value, int] = {b"true": 1, b"false": 0}
 
 
+def composed(text: str) -> str:
+    """An accented letter may be one character or two. Fields and values always use the first."""
+    return normalize("NFC", text)
+
+
 def value_of(plain: Any) -> Value:
-    if type(plain) is str or (type(plain) in (int, float) and abs(plain) < 2**63):
+    if type(plain) is str:
+        return composed(plain)
+    if type(plain) in (int, float) and abs(plain) < 2**63:
         return plain  # type: ignore[no-any-return]
-    return json.dumps(plain, ensure_ascii=False, default=str).encode(errors="replace")
+    return composed(json.dumps(plain, ensure_ascii=False, default=str)).encode(errors="replace")
 
 
 def text_of(value: Value) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _present(*values: Value | None) -> list[Value]:
-    return [value for value in values if value is not None]
+def number_of(value: Value) -> int | float | None:
+    """What ``<`` and ``>`` compare: a number, text that spells one, or 1 for true, 0 for false."""
+    if isinstance(value, bytes):
+        return _TRUTHS.get(value)
+    if not isinstance(value, str):
+        return value
+    if not _NUMBER.fullmatch(value) or not isfinite(number := float(value)):
+        return None
+    return int(value) if len(value) < 19 and value.lstrip("+-").isdigit() else number
+
+
+def cause_value(key: CauseKey) -> Value:
+    return value_of(list(key))
+
+
+def _names(names: Iterable[str]) -> list[Value]:
+    return [*sorted(set(map(composed, names)))]
 
 
 def _error_types(run: RunSummary) -> list[Value]:
     """A group of exceptions has all of its members' types, as well as its own."""
-    types = {cause.type for cause in run.causes}
-    return [*sorted(types.union(*(name.split(" + ") for name in types)))]
+    return _names(name for cause in run.causes for name in (cause.type, *cause.type.split(" + ")))
 
 
-_VALUES: dict[str, Callable[[RunSummary], Sequence[Value]]] = {
-    "name": lambda run: [run.name],
-    "duration": lambda run: _present(run.duration),
-    "tokens": lambda run: [value_of(run.spend.tokens)] if run.calls else [],
-    "cost": lambda run: _present(run.spend.known_cost),
-    WHOLE_COST: lambda run: _present(run.spend.whole_cost),
-    "failed": lambda run: [b"true" if run.failed else b"false"],
-    "node": lambda run: run.nodes,
-    "model": lambda run: sorted({calls.model for calls in run.calls if calls.model}),
-    "error": _error_types,
+NUMBER_COLUMNS: dict[str, Callable[[RunSummary], float | None]] = {
+    "duration": lambda run: run.duration,
+    "tokens": lambda run: min(run.spend.tokens, 2**63 - 1) if run.calls else None,
+    "cost": lambda run: run.spend.known_cost,
+    WHOLE_COST: lambda run: run.spend.whole_cost,
 }
+"""The fields of which a run has one number, or none. A database has a column for each."""
+
+COMMON_FIELDS: dict[str, Callable[[RunSummary], Sequence[Value]]] = {
+    "name": lambda run: [composed(run.name)],
+    "failed": lambda run: [b"true" if run.failed else b"false"],
+    "node": lambda run: _names(run.nodes),
+    "model": lambda run: _names(calls.model for calls in run.calls if calls.model),
+    "error": _error_types,
+    "origin": lambda run: _names(f"{cause.type} in {cause.node}" for cause in run.causes),
+    CAUSE: lambda run: [*dict.fromkeys(cause_value(cause.key) for cause in run.causes)],
+}
+"""The fields whose values many runs have in common, so that a database can store them once."""
+
+FIELD_NAMES = tuple(
+    field
+    for field in (*COMMON_FIELDS, *NUMBER_COLUMNS, CALLER, *TIME_FIELDS)
+    if field not in _UNNAMED
+)
 
 
 def values_of(field: str, run: RunSummary) -> Sequence[Value]:
     """Several for a field of steps; none where it is missing. Attributes are not in a summary."""
-    if field in _VALUES:
-        return _VALUES[field](run)
+    if field in COMMON_FIELDS:
+        return COMMON_FIELDS[field](run)
+    if field in NUMBER_COLUMNS:
+        return [] if (number := NUMBER_COLUMNS[field](run)) is None else [number]
     if field in TIME_FIELDS:
         return [period_of(field, run.start_ns)]
+    return run.otel_ids if field == TRACE else _own_values(field, run)
+
+
+def _own_values(field: str, run: Run | RunSummary) -> list[Value]:
+    if field == CALLER:
+        return [] if run.caller is None else [run.caller["run"]]
     prefix, _, key = field.partition(".")
-    held = run.tags if prefix == "tag" else run.scores
-    return [value_of(held[key])] if key in held else []
+    return _held(key, run.tags if prefix == "tag" else run.scores if prefix == "score" else {})
 
 
-def keyed_values(prefix: str, held: Mapping[str, Any]) -> list[tuple[str, Value]]:
-    return [(f"{prefix}{key}", value_of(plain)) for key, plain in held.items()]
+def _held(key: str, held: Mapping[str, Any]) -> list[Value]:
+    if key.isascii():
+        return [value_of(held[key])] if key in held else []
+    return [value_of(plain) for name, plain in held.items() if composed(name) == key]
+
+
+class RunValues:
+    """The values of a whole run. Its summary is worked out only if a field needs that."""
+
+    __slots__ = ("_summary", "run")
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._summary: RunSummary | None = None
+
+    @property
+    def summary(self) -> RunSummary:
+        self._summary = self._summary or summary_of(self.run)
+        return self._summary
+
+    def __call__(self, field: str) -> Sequence[Value]:
+        run = self.run
+        if field.startswith(ATTRIBUTE):
+            key = field.removeprefix(ATTRIBUTE)
+            return [v for step in run.steps if step.attributes for v in _held(key, step.attributes)]
+        if field == TRACE:
+            return otel_ids_of(run.trace_id, run.root.attributes)
+        if field == CALLER or field.startswith(PREFIXES):
+            return _own_values(field, run)
+        return values_of(field, self.summary)
+
+
+def is_common(field: str) -> bool:
+    """Whether the field is among `common_facts`, and not `own_facts` or `score_facts`."""
+    return field in COMMON_FIELDS or field == ATTRIBUTE_NAMES
+
+
+def common_facts(run: Run, summary: RunSummary) -> list[Fact]:
+    facts = [(field, value) for field, values in COMMON_FIELDS.items() for value in values(summary)]
+    return facts + [(ATTRIBUTE_NAMES, field) for field in sorted(attribute_fields(run))]
+
+
+def own_facts(run: RunSummary) -> list[Fact]:
+    """Its trace's ids, its caller and its tags."""
+    ids = [(field, value) for field in (TRACE, CALLER) for value in values_of(field, run)]
+    return ids + keyed_values(TAG, run.tags)
+
+
+def score_facts(scores: Mapping[str, Any]) -> list[Fact]:
+    """These alone change once a run has ended."""
+    return keyed_values(SCORE, scores)
+
+
+def keyed_values(prefix: str, held: Mapping[str, Any]) -> list[Fact]:
+    return [(composed(prefix + key), value_of(plain)) for key, plain in held.items()]
+
+
+def attribute_fields(run: Run) -> set[str]:
+    return {composed(ATTRIBUTE + k) for k in set[str]().union(*[s.attributes for s in run.steps])}
+
+
+def keyed_fields(run: Run) -> set[str]:
+    """Those of its tags, scores and attributes."""
+    facts = keyed_values(TAG, run.tags) + score_facts(run.scores)
+    return {field for field, _ in facts} | attribute_fields(run)
 
 
 def period_of(field: str, time_ns: int) -> str:
-    """The local hour or day. Every time zone is a whole number of quarter hours from UTC."""
-    return _period(field, time_ns // (900 * 10**9))
+    """The local minute, hour or day. Every time zone is a whole number of quarter hours off UTC."""
+    seconds = 60 if field == "minute" else 900
+    return _period(field, time_ns // (seconds * 10**9) * seconds)
 
 
 @lru_cache(maxsize=2**16)
-def _period(field: str, quarter_hour: int) -> str:
-    return datetime.fromtimestamp(quarter_hour * 900).strftime(TIME_FIELDS[field])
+def _period(field: str, epoch_seconds: int) -> str:
+    return datetime.fromtimestamp(epoch_seconds).strftime(TIME_FIELDS[field])
 
 
 def sort_key(values: Sequence[Value]) -> tuple[int, Any]:
@@ -100,10 +207,14 @@ def sort_key(values: Sequence[Value]) -> tuple[int, Any]:
     return max(keys, default=(0, 0))
 
 
+def is_field(field: str) -> bool:
+    return field in FIELD_NAMES or (field.startswith(PREFIXES) and field not in PREFIXES)
+
+
 def checked_field(field: str) -> str:
     """Raises ValueError, with the nearest fields, if there can be no such field."""
-    if field in FIELD_NAMES or (field.startswith(PREFIXES) and field not in PREFIXES):
-        return field
+    if is_field(field):
+        return composed(field.encode(errors="replace").decode())
     prefix, _, key = field.partition(".")
     guesses = nearest(field, FIELD_NAMES)
     if key:
@@ -119,88 +230,3 @@ def nearest(word: str, known: Iterable[str]) -> list[str]:
     spellings = {name.casefold()[:200]: name for name in sorted(known)}
     found = get_close_matches(word, spellings) or [n for n in spellings if word and word in n]
     return [spellings[name] for name in found[:3]]
-
-
-def _number(text: str) -> int | float | None:
-    if not _NUMBER.fullmatch(text) or not isfinite(number := float(text)):
-        return None
-    return int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else number
-
-
-class Condition:
-    """``FIELD OP VALUE``. Raises ValueError for one that no run could meet.
-
-    Attributes:
-        reads: The field whose values are to be compared.
-        equals: The values that ``=`` takes the text for: ``2`` is a number and text alike.
-    """
-
-    def __init__(self, field: str, op: str, text: str) -> None:
-        self.field, self.op = checked_field(field), op
-        self.reads = WHOLE_COST if field == "cost" and op not in (">", ">=") else field
-        text = text.encode(errors="replace").decode()
-        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-        self.text = text[1:-1] if quoted else text
-        self._number = None if quoted else _number(text)
-        if field in NUMBER_FIELDS:
-            self._number = _amount(field, self.text)
-        elif field in TIME_FIELDS:
-            self.text = _iso_prefix(field, self.text)
-        elif field == "failed" and self.text.lower() not in ("true", "false"):
-            raise ValueError(f"failed is true or false, not {self.text!r}")
-        self.equals = {text, self.text, *_present(self._number)}
-        if not quoted or field == "failed":
-            self.equals.add(_CONSTANTS.get(self.text.lower(), self.text.encode()))
-
-    @staticmethod
-    def parse(text: str) -> "Condition":
-        parts = _CONDITION.fullmatch(text)
-        if not parts or parts[3].startswith(tuple("=<>")):
-            example = "as in 'cost>0.1'; OP is =, !=, <, <=, > or >="
-            raise ValueError(f"{text!r} is not FIELD OP VALUE, {example}")
-        return Condition(parts[1].strip(), parts[2].replace("==", "="), parts[3].strip())
-
-    def holds(self, value: Value | None) -> bool:
-        if value is None:
-            return False
-        if self.field in TIME_FIELDS:
-            value = text_of(value)[: len(self.text)]
-        if self.op not in _ORDERS:
-            return (value in self.equals) == (self.op == "=")
-        if self._number is None or self.field in TIME_FIELDS:
-            return type(value) is str and _ORDERS[self.op](value, self.text)
-        number = _number(value) if type(value) is str else _TRUTHS.get(value, value)
-        return isinstance(number, int | float) and _ORDERS[self.op](number, self._number)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Condition) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash((self.field, self.op, self.text))
-
-    def __str__(self) -> str:
-        return f"{self.field}{self.op}{self.text}"
-
-
-def _amount(field: str, text: str) -> int | float:
-    digits, scale = text, 1.0
-    if field == "cost":
-        digits = text.removeprefix("$")
-    elif field == "duration" and (parts := re.fullmatch(r"([\d.]+) ?(ms|s|min|m|h)", text)):
-        digits, scale = parts[1], _SECONDS[parts[2]]
-    if (number := _number(digits)) is None:
-        units = ", in seconds or as in 250ms" if field == "duration" else ""
-        raise ValueError(f"{field} is a number{units}, not {text!r}")
-    return number if scale == 1 else round(number * scale, 9)
-
-
-def _iso_prefix(field: str, text: str) -> str:
-    """A year, month, day or, for ``hour``, an hour."""
-    prefix, form = text.replace(" ", "T"), TIME_FIELDS[field]
-    for end in range(2, len(form) + 1, 3):
-        try:
-            if datetime.strptime(prefix, form[:end]).strftime(form[:end]) == prefix:
-                return prefix
-        except ValueError:
-            continue
-    raise ValueError(f"{field} is written like {datetime(2026, 3, 1, 9):{form}}, not {text!r}")

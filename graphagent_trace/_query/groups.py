@@ -1,7 +1,7 @@
 """Runs grouped by a field: which user or model costs most, and how things went by the hour."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -9,7 +9,7 @@ from .._analysis.summary import RunSummary
 from .._analysis.tallies import Durations, Latency, ScoreStats, ScoreTally
 from .._analysis.usage.spend import Calls, Spend, spend_of
 from .._analysis.usage.steps import UNNAMED_MODEL
-from .fields import TIME_FIELDS, Value, period_of, sort_key, text_of
+from .fields import TIME_FIELDS, Value, composed, period_of, sort_key, text_of
 
 Grouped = tuple[RunSummary, Sequence[Value]]
 """A run, and its values of the field."""
@@ -22,7 +22,8 @@ class RunGroup(Spend, frozen=True):
     that model's or node's alone, so that nothing counts twice.
 
     Attributes:
-        trend: The same runs by hour or by day, in order, if that was asked for.
+        trend: The same runs by minute, hour or day, in order, if that was asked for.
+        first_start_ns: When the earliest of them started.
     """
 
     value: str | None
@@ -30,12 +31,14 @@ class RunGroup(Spend, frozen=True):
     failed_runs: int
     latency: Latency | None
     scores: tuple[ScoreStats, ...]
+    first_start_ns: int
     trend: "tuple[RunGroup, ...]" = ()
 
 
 class _Tally:
     def __init__(self) -> None:
         self.runs = self.failed = 0
+        self.first_start_ns = 2**63
         self.durations = Durations()
         self.scores = ScoreTally()
         self.calls: list[Calls] = []
@@ -45,6 +48,8 @@ class _Tally:
         self.runs += 1
         self.failed += run.failed
         self.calls += calls
+        if run.start_ns < self.first_start_ns:
+            self.first_start_ns = run.start_ns
         if run.duration is not None:
             self.durations.fresh.append(round(run.duration * 1e9))
         if run.scores:
@@ -57,13 +62,13 @@ class _Tally:
             self.failed,
             self.durations.latency(),
             self.scores.result(),
+            self.first_start_ns,
             tuple(self.periods[period].result(period) for period in sorted(self.periods)),
             **structs.asdict(spend_of(self.calls)),
         )
 
 
 def run_groups(runs: Iterable[Grouped], field: str, trend: str | None = None) -> list[RunGroup]:
-    """In time order for ``hour`` and ``day``; otherwise the costliest, then the largest, first."""
     tallies: defaultdict[Value | None, _Tally] = defaultdict(_Tally)
     for run, values in runs:
         for value, calls in _shares(run, field, values).items():
@@ -71,8 +76,14 @@ def run_groups(runs: Iterable[Grouped], field: str, trend: str | None = None) ->
             tally.add(run, calls)
             if trend is not None:
                 tally.periods[period_of(trend, run.start_ns)].add(run, calls)
-    ordered = sorted(tallies, key=lambda value: sort_key([] if value is None else [value]))
-    groups = [tallies[value].result(None if value is None else text_of(value)) for value in ordered]
+    groups = {v: tally.result(None if v is None else text_of(v)) for v, tally in tallies.items()}
+    return in_order(groups, field)
+
+
+def in_order(by_value: Mapping[Value | None, RunGroup], field: str) -> list[RunGroup]:
+    """In time order for a field of time; otherwise the costliest, then the largest, first."""
+    values = sorted(by_value, key=lambda value: sort_key([] if value is None else [value]))
+    groups = [by_value[value] for value in values]
     if field in TIME_FIELDS:
         return groups
     return sorted(groups, key=lambda group: (-group.cost_usd, -group.tokens, -group.runs))
@@ -87,5 +98,5 @@ def _shares(
     shares: dict[Value | None, list[Calls]] = {value: [] for value in values}
     for calls in run.calls:
         name = calls.caller if field == "node" else calls.model or UNNAMED_MODEL
-        shares.setdefault(name, []).append(calls)
+        shares.setdefault(composed(name), []).append(calls)
     return shares or {None: []}

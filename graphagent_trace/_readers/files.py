@@ -183,6 +183,11 @@ def is_trace_name(name: str) -> bool:
     return _TRACE_NAME.fullmatch(name) is not None
 
 
+def is_journal_name(name: str) -> bool:
+    """Whether a Journal gave a file this name."""
+    return _WRITER.match(name) is not None
+
+
 def find_files(paths: Iterable[Path], shard: tuple[int, int]) -> dict[Path, bool]:
     """Each of the shard's files once, and whether it was named, rather than found in a folder.
 

@@ -27,23 +27,22 @@ Note = Callable[[Path, str], None]
 """Takes a warning about a file."""
 
 
-class Stretch(NamedTuple):
-    """Some bytes of a file, as its reader names them, and whether a run's root ends there."""
+class ByteRange(NamedTuple):
+    """Some bytes of a file, as its reader names them."""
 
     path: Path
     place: list[int]
-    ends_run: bool
 
 
-class Unit(NamedTuple):
-    """A journal's run or a received trace, with all of its stretches in the order of reading."""
+class RunLocation(NamedTuple):
+    """A journal's run or a received trace, with all of its ranges in the order of reading."""
 
-    origin: str
+    origin: int
     name: str
-    stretches: list[Stretch]
+    ranges: list[ByteRange]
 
 
-class Places:
+class SourcePaths:
     """The sources' files. An index inside ``folder`` names them from there, wherever it is run."""
 
     def __init__(self, sources: Sequence[Path], folder: Path | None) -> None:
@@ -60,16 +59,16 @@ class Places:
     def _path_of(self, key: bytes) -> Path:
         return self._folder / os.fsdecode(key)
 
-    def unit(self, db: sqlite3.Connection, origin: str, name: str) -> Unit:
+    def locate(self, db: sqlite3.Connection, origin: int, name: str) -> RunLocation:
         rows = db.execute(
-            "SELECT path, place, ends_run FROM places JOIN files ON files.id = file"
+            "SELECT path, place FROM places JOIN files ON files.id = file"
             " WHERE origin = ? AND unit = ? ORDER BY places.rowid",
             (origin, name),
         )
-        stretches = [Stretch(self.path_of(key), decode(place), ends) for key, place, ends in rows]
-        if len({stretch.path for stretch in stretches}) > 1:
-            stretches.sort(key=lambda stretch: (reading_order(stretch.path.name), stretch.path))
-        return Unit(origin, name, stretches)
+        ranges = [ByteRange(self.path_of(key), decode(place)) for key, place in rows]
+        if len({each.path for each in ranges}) > 1:
+            ranges.sort(key=lambda each: (reading_order(each.path.name), each.path))
+        return RunLocation(origin, name, ranges)
 
     def span_files(self, db: sqlite3.Connection) -> dict[Path, bool]:
         """As `find_files` gives them."""
@@ -78,36 +77,30 @@ class Places:
         return {path: path in self.sources for path in paths}
 
 
-class UnitReader:
-    """Reads units back. Those of one file, read in a row, share its content."""
+class LocationReader:
+    """Reads runs back. Those of one file, read in a row, share its content."""
 
     def __init__(self, note: Note, *, content: bool) -> None:
         self._note = note
         # Damage to a journal's lines was noted when they were first read.
         self._journals = RunReader(warn=lambda _: None, content=content)
 
-    def read(self, unit: Unit) -> list[Run]:
+    def read(self, unit: RunLocation) -> list[Run]:
         """Its runs; none if a file has gone or changed since the index was brought up to date."""
-        if not unit.stretches:
+        if not unit.ranges:
             return []
         try:
             if unit.origin == JOURNAL:
-                return list(self._journal_runs(unit))
-            pieces = [(path, offset, length) for path, (offset, length), _ in unit.stretches]
+                return [self._journal_run(unit)]
+            pieces = [(path, offset, length) for path, (offset, length) in unit.ranges]
             return received_runs(pieces, partial(self._note, pieces[0][0]))
         except (OSError, ValueError):
             return []
 
-    def _journal_runs(self, unit: Unit) -> Iterator[Run]:
-        """Lines that follow a root's end make another run, as when a file was copied."""
-        places: list[tuple[str | int, ...]] = []
-        for path, place, ends_run in unit.stretches:
-            places.append((str(path), *place))
-            if ends_run:
-                yield self._journals.read(unit.name, places)
-                places = []
-        if places:
-            yield self._journals.read(unit.name, places)
+    def _journal_run(self, unit: RunLocation) -> Run:
+        """Reading stops at the root's end. Any lines that follow are those of a copy."""
+        places = ((str(path), *place) for path, place in unit.ranges)
+        return self._journals.read(unit.name, places)
 
 
 def runs_in_span_files(files: Mapping[Path, bool], warn: Warn) -> Iterator[Run]:
@@ -125,17 +118,18 @@ def runs_in_span_files(files: Mapping[Path, bool], warn: Warn) -> Iterator[Run]:
 
 
 def may_hold(path: Path, query: Query) -> bool:
-    """False for a journal that never mentions the trace or run. Far quicker than reading it."""
+    """False for a journal that never mentions the trace or runs. Far quicker than reading it."""
     wanted = set() if query.trace_id is None else otel_ids_meant_by(query.trace_id)
-    run_id = f'"{query.run_id}'.encode(errors="replace")
+    run_ids = [query.run_id] if query.run_id is not None else query.callers or ()
+    quoted = [f'"{run_id}'.encode(errors="replace") for run_id in run_ids]
     try:
         with open_trace_file(path, named=False, warn=lambda _: None) as file:
             if not file.plain or not is_journal(file.head) or holds_received(file):
                 return True
         with path.open("rb") as stored:
             while block := stored.read(_BLOCK_BYTES) + stored.readline(_BLOCK_BYTES):
-                if query.run_id is not None:
-                    if run_id in block:
+                if quoted:
+                    if any(run_id in block for run_id in quoted):
                         return True
                     continue
                 # This also finds the attribute otel.trace_id, whose name ends alike.

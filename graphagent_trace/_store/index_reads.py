@@ -1,138 +1,158 @@
-"""Queries as SQL. Users' text is only ever a parameter, and conditions are compared in Python."""
+"""The index's answers, as SQL."""
+
+from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import lru_cache, partial
 
+import msgspec
+
+from .._analysis.failures import Cause
+from .._analysis.figures import FigureColumns, Shape
+from .._analysis.summary import RunSummary
+from .._model.index import FlowEdge
 from .._query.fields import (
-    ATTRIBUTE,
+    ATTRIBUTE_NAMES,
+    NUMBER_COLUMNS,
     PREFIXES,
-    STEP_FIELDS,
     TIME_FIELDS,
-    Condition,
     Value,
+    is_common,
     period_of,
 )
 from .._query.filters import Query
-from .._schema.ids import otel_ids_meant_by
-from .index_tables import SINGLE_FIELDS, TRACE, decode_causes, decode_texts, encode
+from .._query.sql import SqlCompiler
+from .._query.tree import Order
+from .index_tables import SUMMARY_COLUMNS, decode_scores, encode, stored_shared, stored_summary
 
-_LAST_CHARACTER = "\U0010ffff"
+_BATCH_RUNS = 5000
+_MOST_PLACEHOLDERS = 50
+_decode_shape = msgspec.json.Decoder(Shape).decode
+_decode_causes = lru_cache(256)(msgspec.json.Decoder(list[Cause]).decode)
+_decode_edges = msgspec.json.Decoder(list[tuple[FlowEdge, int]]).decode
 
 
-class Matching:
+class _Sqlite(SqlCompiler):
+    """SQLite keeps numbers, text and bytes apart, and sorts them in that order."""
+
+    def __init__(self) -> None:
+        self.parameters: list[Value] = []
+
+    def bind(self, value: Value) -> str:
+        self.parameters.append(value)
+        return f"?{len(self.parameters)}"
+
+    def some_value(self, field: str, condition: str) -> str:
+        key, facts = _facts_of(field)
+        return f"{key} IN (SELECT id FROM {facts} WHERE field = {self.bind(field)} AND {condition})"
+
+    def value_among(self, values: Collection[Value]) -> str:
+        return f"value IN ({self.list_of(values)})"
+
+    def text_is(self, order: Order, text: str) -> str:
+        return f"typeof(value) = 'text' AND value {order} {self.bind(text)}"
+
+    def list_of(self, values: Collection[Value]) -> str:
+        if len(values) <= _MOST_PLACEHOLDERS:
+            return ", ".join(map(self.bind, values))
+        return f"SELECT value FROM json_each({self.bind(encode(list(values)).decode())})"
+
+
+def _facts_of(field: str) -> tuple[str, str]:
+    """The column of ``runs`` under which a table has a field's values, and that table."""
+    return ("runs.common", "common_facts") if is_common(field) else ("runs.id", "facts")
+
+
+class Rows:
     """The rows of ``runs`` that meet a query, apart from its search and its attributes.
 
     Args:
-        run_ids: If given, only these runs.
+        among: If given, only the rows with these ids.
     """
 
     def __init__(
-        self, db: sqlite3.Connection, query: Query, run_ids: Sequence[str] | None = None
+        self, db: sqlite3.Connection, query: Query, among: Collection[int] | None = None
     ) -> None:
-        self._db = db
-        self._clauses = ["NOT hidden"]
-        self._parameters: list[object] = []
-        self._tests: list[Callable[[Any], bool]] = []
-        if query.trace_id is not None:
-            self._has_fact(TRACE, list(otel_ids_meant_by(query.trace_id)))
-        if query.run_id is not None:
-            start = storable(query.run_id)
-            self._add("run BETWEEN ? AND ?", start, start + _LAST_CHARACTER)
-        if run_ids is not None:
-            self._add("run IN (SELECT value FROM json_each(?))", encode(run_ids).decode())
-        for op, time_ns in ((">=", query.since_ns), ("<", query.until_ns)):
-            if time_ns is not None:
-                self._add(f"start_ns {op} ?", min(max(time_ns, 0), 2**63 - 1))
-        if (cause := query.cause) is not None:
-            self._add("causes IS NOT NULL")
-            self._test("causes", lambda held: any(c.key == cause for c in decode_causes(held)))
-        for condition in query.without_steps().where:
-            self._add_condition(condition)
+        self._db, self._sql = db, _Sqlite()
+        self._where = self._sql.compile(query.without_steps().test())
+        if among is not None:
+            self._where += f" AND runs.id IN ({self._sql.list_of(among)})"
 
-    def select(
-        self, columns: str, table: str | None = None, rest: str = "", *more: object
-    ) -> sqlite3.Cursor:
+    def select(self, columns: str, table: str | None = None, rest: str = "") -> sqlite3.Cursor:
         """Columns of ``runs``, and of another table by the same id."""
-        tests = self._tests
-        self._db.create_function("meets", 2, lambda number, value: tests[number](value))
         joined = "" if table is None else f"CROSS JOIN {table} USING (id)"
-        sql = f"SELECT {columns} FROM runs {joined} WHERE {' AND '.join(self._clauses)} {rest}"
-        return self._db.execute(sql, [*self._parameters, *more])
+        sql = f"SELECT {columns} FROM runs {joined} WHERE {self._where} {rest}"
+        return self._db.execute(sql, self._sql.parameters)
 
     def count(self) -> int:
         return int(self.select("count(*)").fetchone()[0])
 
-    def _add(self, clause: str, *parameters: object) -> None:
-        self._clauses.append(clause)
-        self._parameters += parameters
+    def flows(self) -> Counter[str]:
+        return Counter(dict(self.select("name, count(*)", rest="GROUP BY name")))
 
-    def _call(self, column: str, test: Callable[[Any], bool]) -> str:
-        self._tests.append(test)
-        return f"meets({len(self._tests) - 1}, {column})"
+    def page(
+        self, sort: str | None, descending: bool, offset: int, limit: int | None
+    ) -> list[RunSummary]:
+        keys = [*self._sort_keys(sort), "start_ns", "run"]
+        order = ", ".join(f"{key} {'DESC' if descending else 'ASC'}" for key in keys)
+        page = f"LIMIT {-1 if limit is None else limit:d} OFFSET {offset:d}"
+        ids = self.select("id", rest=f"ORDER BY {order} {page}").fetchall()
+        sql = f"SELECT {SUMMARY_COLUMNS} FROM runs JOIN summaries USING (id) WHERE id = ?"
+        return [stored_summary(*row) for row_id in ids for row in self._db.execute(sql, row_id)]
 
-    def _test(self, column: str, test: Callable[[Any], bool]) -> None:
-        self._add(self._call(column, test))
+    def summaries(self) -> Iterator[RunSummary]:
+        return (stored_summary(*row) for row in self.select(SUMMARY_COLUMNS, "summaries"))
 
-    def _has_fact(self, field: str, values: Sequence[Value]) -> None:
-        facts = (
-            f"SELECT id FROM facts WHERE field = ? AND value IN ({', '.join('?' * len(values))})"
-        )
-        self._add(f"id IN ({facts})", storable(field), *values)
+    def figures(self) -> Iterator[FigureColumns]:
+        shape_of = lru_cache(4096)(partial(stored_shared, self._db, decode=_decode_shape))
+        rows = self.select(", ".join(FigureColumns._fields), "figures")
+        while batch := rows.fetchmany(_BATCH_RUNS):
+            shapes, *plain, causes, scores = zip(*batch, strict=True)
+            yield FigureColumns._make(
+                [
+                    list(map(shape_of, shapes)),
+                    *plain,
+                    [each and _decode_causes(each) for each in causes],
+                    [each and decode_scores(each) for each in scores],
+                ]
+            )
 
-    def _add_condition(self, condition: Condition) -> None:
-        field, holds = condition.reads, condition.holds
-        if field in SINGLE_FIELDS:
-            self._test(field, holds)
-        elif field in STEP_FIELDS:
-            self._test(field, lru_cache(4096)(lambda held: any(map(holds, decode_texts(held)))))
-        elif field in TIME_FIELDS:
-            self._test("start_ns", lambda start_ns: holds(period_of(field, start_ns)))
-        elif condition.op == "=":
-            self._has_fact(field, list(condition.equals))
-        else:
-            facts = f"SELECT id FROM facts WHERE field = ? AND {self._call('value', holds)}"
-            self._add(f"id IN ({facts})", storable(field))
+    def edges(self) -> Counter[FlowEdge]:
+        taken: Counter[FlowEdge] = Counter()
+        for key, runs in self.select("edges, count(*)", rest="GROUP BY edges").fetchall():
+            for edge, count in stored_shared(self._db, key, _decode_edges):
+                taken[edge] += count * runs
+        return taken
 
-
-def storable(text: str) -> str:
-    """A command's arguments need not be UTF-8."""
-    return text.encode(errors="replace").decode()
-
-
-def order_by(field: str | None) -> tuple[str, list[str]] | None:
-    """The SQL of a field's value, and its parameters; None if it is not a single stored value."""
-    if field is None or field in TIME_FIELDS:
-        return "start_ns", []
-    if field in SINGLE_FIELDS:
-        return field, []
-    if field in STEP_FIELDS or field.startswith(ATTRIBUTE):
-        return None
-    return "(SELECT value FROM facts WHERE facts.id = runs.id AND +field = ?)", [storable(field)]
+    def _sort_keys(self, field: str | None) -> list[str]:
+        if field is None or field in TIME_FIELDS:
+            return []
+        if field in NUMBER_COLUMNS:
+            return [field]
+        key, facts = _facts_of(field)
+        own = f"{facts}.id = {key} AND field = {self._sql.bind(field)}"
+        return [f"(SELECT max(value) FROM {facts} INDEXED BY {facts}_by_id WHERE {own})"]
 
 
 def stored_fields(db: sqlite3.Connection) -> list[str]:
     """Those of the tags, scores and attributes that any run has."""
-    fields, last = set(), ""
+    fields, last = set(map(str, stored_values(db, ATTRIBUTE_NAMES))), ""
     # From one field straight to the next, however many runs have each.
     while last := db.execute("SELECT min(field) FROM facts WHERE field > ?", (last,)).fetchone()[0]:
         fields.add(last)
-    for (names,) in db.execute("SELECT DISTINCT attributes FROM runs"):
-        fields.update(decode_texts(names))
     return sorted(field for field in fields if field.startswith(PREFIXES))
 
 
-def stored_values(db: sqlite3.Connection, field: str) -> Iterator[Value]:
+def stored_values(db: sqlite3.Connection, field: str) -> list[Value]:
     """Each value of a field once. Those of attributes are not kept."""
-    if field in SINGLE_FIELDS:
-        rows = db.execute(f"SELECT DISTINCT {field} FROM runs WHERE {field} IS NOT NULL")
-        return (value for (value,) in rows)
-    if field in STEP_FIELDS:
-        rows = db.execute(f"SELECT DISTINCT {field} FROM runs")
-        return iter(sorted({name for (names,) in rows for name in decode_texts(names)}))
     if field in TIME_FIELDS:
-        rows = db.execute("SELECT start_ns FROM runs ORDER BY start_ns DESC")
-        return iter(dict.fromkeys(period_of(field, start_ns) for (start_ns,) in rows))
-    rows = db.execute("SELECT DISTINCT value FROM facts WHERE field = ?", (storable(field),))
-    return (value for (value,) in rows)
+        minutes = db.execute("SELECT DISTINCT start_ns / 60000000000 FROM runs")
+        return [*{period_of(field, minute * 60 * 10**9) for (minute,) in minutes}]
+    if field in NUMBER_COLUMNS:
+        rows = db.execute(f"SELECT DISTINCT {field} FROM runs WHERE {field} IS NOT NULL")
+    else:
+        sql = f"SELECT DISTINCT value FROM {_facts_of(field)[1]} WHERE field = ?"
+        rows = db.execute(sql, (field,))
+    return [value for (value,) in rows]

@@ -3,84 +3,79 @@
 import os
 import sqlite3
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from hashlib import blake2b
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from .._analysis.failures import Cause
-from .._analysis.figures import Figures, Shape, figures_of
-from .._analysis.summary import RunSummary, summary_of
-from .._analysis.timing.timeline import Timeline
-from .._journal.received import journal_keys, received_key
+from .._analysis.summary import RunSummary
+from .._analysis.usage.spend import Calls
 from .._journal.scores import ScoreValue
-from .._model.index import FlowEdge
 from .._model.run import Run
-from .._query.fields import STEP_FIELDS, TAG, WHOLE_COST, Value, keyed_values, values_of
-from .._query.filters import attribute_fields
-from .._schema.ids import otel_ids_of
+from .._query.fields import COMMON_FIELDS, NUMBER_COLUMNS, Fact, Value, number_of
+from .copies import has_one_service
+from .rows import rows_of
+
+T = TypeVar("T")
 
 INDEX_NAME = ".index.sqlite"
-INDEX_VERSION = 3
+INDEX_VERSION = 4
 LOCK_SECONDS = 1.0
 
-# Where a run came from. The first two are also kinds of file that can be read in parts.
-JOURNAL, RECEIVED, SPANS = "journal", "received", "spans"
-TRACE = "trace"  # a field among the facts, under which a run has each of its OpenTelemetry ids
-SINGLE_FIELDS = ("name", "duration", "tokens", "cost", WHOLE_COST, "failed")
+# Where a run came from, in the order in which copies of it give way. The first and the last are
+# also kinds of file that can be read in parts.
+JOURNAL, SPANS, RECEIVED = 0, 1, 2
 
-# A unit is what must be read again when any of its places changes: a journal's run, or a received
-# trace. A received run is hidden if its `twin` is a journalled run's `run` or `twin`.
-# Values have no declared type, so SQLite converts none.
+# A unit is what must be read again when any of its places changes: a journal's run, a received
+# trace, or all files of spans. Values have no declared type, so SQLite converts none.
+# `shared` holds what many runs have in common, under its hash: a shape, edges or common facts.
 _SCHEMA = (
     """CREATE TABLE files (
-        id INTEGER PRIMARY KEY, path UNIQUE, kind, stamp, ends, position, warnings
+        id INTEGER PRIMARY KEY, path UNIQUE, kind, stamp, ends, position, warnings, unreadable
     )""",
-    "CREATE TABLE places (origin, unit, file INTEGER, place, ends_run)",
+    "CREATE TABLE places (origin, unit, file INTEGER, place)",
     "CREATE INDEX places_by_unit ON places (unit)",
     "CREATE INDEX places_by_file ON places (file)",
+    "CREATE TABLE span_traces (trace PRIMARY KEY) WITHOUT ROWID",
     "CREATE TABLE scores (trace, file INTEGER, score)",
     "CREATE INDEX scores_by_trace ON scores (trace)",
     f"""CREATE TABLE runs (
-        id INTEGER PRIMARY KEY, hidden, scores,
-        origin, unit, part, run, twin, start_ns, size,
-        {", ".join(SINGLE_FIELDS + STEP_FIELDS)}, causes, attributes
+        id INTEGER PRIMARY KEY AUTOINCREMENT, origin, unit, one_service, run UNIQUE, name,
+        start_ns, size, scores, common, edges, {", ".join(NUMBER_COLUMNS)}
     )""",
-    "CREATE INDEX runs_by_unit ON runs (unit)",
-    "CREATE INDEX runs_by_id ON runs (run)",
-    "CREATE INDEX runs_by_twin ON runs (twin)",
-    "CREATE INDEX runs_by_start ON runs (start_ns, run, size)",
+    f"CREATE INDEX runs_by_unit ON runs (unit) WHERE origin != {JOURNAL}",
+    "CREATE INDEX runs_by_start ON runs (start_ns)",
     "CREATE TABLE summaries (id INTEGER PRIMARY KEY, summary, checksum)",
-    "CREATE TABLE figures (id INTEGER PRIMARY KEY, shape, figures)",
-    "CREATE TABLE edges (id INTEGER PRIMARY KEY, edges)",
-    "CREATE TABLE facts (field, value, id INTEGER, PRIMARY KEY (field, value, id)) WITHOUT ROWID",
-    "CREATE INDEX facts_by_run ON facts (id)",
+    """CREATE TABLE figures (
+        id INTEGER PRIMARY KEY, shape, trace_id, duration_ns, failed, cancelled, partial, guessed,
+        steps, calls, causes
+    )""",
+    "CREATE TABLE shared (id INTEGER PRIMARY KEY, data)",
+    *(
+        f"""CREATE TABLE {facts} (
+            field, value, id INTEGER, number, PRIMARY KEY (field, value, id)
+        ) WITHOUT ROWID"""
+        for facts in ("facts", "common_facts")
+    ),
+    "CREATE INDEX facts_by_id ON facts (id)",
+    "CREATE INDEX common_facts_by_id ON common_facts (id)",
     """CREATE TRIGGER removed AFTER DELETE ON runs BEGIN
         DELETE FROM summaries WHERE id = OLD.id;
         DELETE FROM figures WHERE id = OLD.id;
-        DELETE FROM edges WHERE id = OLD.id;
         DELETE FROM facts WHERE id = OLD.id;
     END""",
 )
 
 SUMMARY_COLUMNS = "summary, checksum, scores"
-FIGURE_COLUMNS = "shape, figures, scores"
 
 encode = msgspec.json.Encoder().encode
-_pack = msgspec.msgpack.Encoder().encode
-_unpack_figures = msgspec.msgpack.Decoder(Figures).decode
 _decode_summary = msgspec.json.Decoder(RunSummary).decode
-_decode_scores = msgspec.json.Decoder(dict[str, ScoreValue]).decode
-decode_causes = msgspec.json.Decoder(list[Cause]).decode
-decode_edges = msgspec.json.Decoder(list[tuple[FlowEdge, int]]).decode
-# Many runs have the same names.
-decode_texts = lru_cache(4096)(msgspec.json.Decoder(tuple[str, ...]).decode)
-_decode_shape = lru_cache(4096)(msgspec.json.Decoder(Shape).decode)
+decode_scores = msgspec.json.Decoder(dict[str, ScoreValue]).decode
 
 
 def is_damage(error: Exception) -> bool:
@@ -98,9 +93,8 @@ def connect_index(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         if _version_of(db) == 0:
-            db.execute("PRAGMA page_size = 16384")
+            db.execute("PRAGMA page_size = 4096")
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            db.execute("PRAGMA journal_mode = WAL")
             with transaction(db, "IMMEDIATE"):
                 if _version_of(db) == 0:  # unless another command was quicker
                     for statement in (*_SCHEMA, f"PRAGMA user_version = {_our_version()}"):
@@ -110,6 +104,9 @@ def connect_index(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA cache_size = -16000")
+        # WAL mode needs shared memory, which a network file system lacks. Without it a writer
+        # shuts readers out from its first write to the file, so that is put off until it commits.
+        db.execute("PRAGMA cache_spill = OFF")
     except BaseException:
         db.close()
         raise
@@ -117,7 +114,7 @@ def connect_index(path: Path) -> sqlite3.Connection:
 
 
 def remove_index(path: Path) -> None:
-    for suffix in ("-wal", "-shm", ""):
+    for suffix in ("-journal", "-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
@@ -129,96 +126,97 @@ def _version_of(db: sqlite3.Connection) -> int:
 def _our_version() -> int:
     """Another release may work out other figures, and another list of prices other costs."""
     versions = f"{INDEX_VERSION} {version('graphagent')} {version('genai-prices')}"
-    return zlib.crc32(versions.encode()) % 2**30 + 1
+    columns = (*NUMBER_COLUMNS, *COMMON_FIELDS, *RunSummary.__struct_fields__)
+    return zlib.crc32(encode([versions, columns, Calls.__struct_fields__])) % 2**30 + 1
 
 
 @contextmanager
-def transaction(db: sqlite3.Connection, mode: str = "DEFERRED") -> Iterator[None]:
+def transaction(
+    db: sqlite3.Connection,
+    mode: str = "DEFERRED",
+    committing: AbstractContextManager[object] = nullcontext(),  # noqa: B008 - it has no state
+) -> Iterator[None]:
     db.execute(f"BEGIN {mode}")
     try:
         yield
-        db.execute("COMMIT")
+        with committing:
+            db.execute("COMMIT")
     finally:
         if db.in_transaction:
             with suppress(sqlite3.Error):
                 db.execute("ROLLBACK")
 
 
-def twin_key(run: Run, origin: str) -> str:
-    return received_key(run) if origin == RECEIVED else journal_keys(run)[1]
-
-
-def hide_twins(db: sqlite3.Connection, keys: Iterable[str]) -> None:
-    """Decides afresh whether the received runs with these keys repeat a journal's."""
-    journalled = f"EXISTS (SELECT 1 FROM runs WHERE origin = '{JOURNAL}' AND {{}} = :key)"
-    db.executemany(
-        f"UPDATE runs SET hidden = {journalled.format('run')} OR {journalled.format('twin')}"
-        f" WHERE origin = '{RECEIVED}' AND twin = :key",
-        ({"key": key} for key in keys),
-    )
-
-
 class NewRun(NamedTuple):
-    """The ``part``-th run of a unit."""
-
-    origin: str
+    origin: int
     unit: str
-    part: int
     run: Run
 
 
 def insert_runs(db: sqlite3.Connection, new: Sequence[NewRun]) -> range:
-    """Adds runs, without their scores, and gives their rows' ids.
-
-    Each stage goes through all of them, which keeps its code in the processor's cache.
-    """
-    (first,) = db.execute("SELECT coalesce(max(id), 0) + 1 FROM runs").fetchone()
-    ids, runs = range(first, first + len(new)), [each.run for each in new]
-    summaries = [summary_of(run) for run in runs]
-    timelines = list(map(Timeline, runs))
-    stored = list(map(encode, summaries))
-    tables: dict[str, Iterable[Sequence[object]]] = {
-        "runs": map(_run_row, new, summaries),
-        "summaries": zip(stored, map(zlib.crc32, stored), strict=True),
-        "figures": map(_figures_row, timelines, summaries),
-        "edges": map(_edges_row, timelines),
-    }
-    for table, values in tables.items():
-        rows = [(row_id, *row) for row_id, row in zip(ids, values, strict=True)]
+    """Adds runs, without their scores, and gives their rows' ids. No id is ever used again."""
+    (last,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()
+    ids = range(last + 1, last + 1 + len(new))
+    share = cache(lambda value: _share(db, value))
+    share_facts = cache(lambda facts: _share_facts(db, facts))
+    runs, summaries, figures, facts = [], [], [], []
+    for at, (origin, unit, run), row in zip(ids, new, rows_of([n.run for n in new]), strict=True):
+        summary, own = encode(row.summary), row.figures
+        where = origin, None if origin == JOURNAL else unit, has_one_service(run)
+        what = run.id, run.name, own.start_ns, len(run.steps), None
+        shared = share_facts(row.common_facts), share(row.edges)
+        runs.append((at, *where, *what, *shared, *row.numbers))
+        summaries.append((at, summary, zlib.crc32(summary)))
+        marks = own.failed, own.cancelled, own.partial, own.guessed
+        packed = own.steps, own.calls, encode(own.causes) if own.causes else None
+        figures.append((at, share(row.shape), own.trace_id, own.duration_ns, *marks, *packed))
+        facts += fact_rows(at, row.own_facts)
+    for table, rows in ("runs", runs), ("summaries", summaries), ("figures", figures):
         db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
-    insert_facts(
-        db, ((*fact, at) for at, run in zip(ids, runs, strict=True) for fact in _facts(run))
-    )
+    insert_facts(db, facts)
     return ids
 
 
-def _run_row(new: NewRun, summary: RunSummary) -> list[object]:
-    origin, unit, part, run = new
-    row: list[object] = [False, None, origin, unit, part, run.id, twin_key(run, origin)]
-    row += summary.start_ns, summary.steps
-    row += [next(iter(values_of(field, summary)), None) for field in SINGLE_FIELDS]
-    row += [encode(values_of(field, summary)) for field in STEP_FIELDS]
-    row += encode(summary.causes) if summary.causes else None, encode(sorted(attribute_fields(run)))
-    return row
+FactRow = tuple[str, Value, int, float | None]
 
 
-def _figures_row(timeline: Timeline, summary: RunSummary) -> tuple[object, ...]:
-    shape, figures = figures_of(timeline, summary.causes, summary.calls)
-    figures.scores = {}  # which change, and so are kept apart
-    return encode(shape), _pack(figures)
+def fact_rows(row_id: int, facts: Iterable[Fact]) -> list[FactRow]:
+    return [(field, value, row_id, number_of(value)) for field, value in facts]
 
 
-def _edges_row(timeline: Timeline) -> tuple[bytes]:
-    return (encode(list(Counter(timeline.index.flow_edges()).items())),)
+def insert_facts(db: sqlite3.Connection, rows: list[FactRow], table: str = "facts") -> None:
+    db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?)", rows)
 
 
-def _facts(run: Run) -> list[tuple[str, Value]]:
-    traces = [(TRACE, trace) for trace in otel_ids_of(run.trace_id, run.root.attributes)]
-    return [*traces, *keyed_values(TAG, run.tags)]
+def _hash_of(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
 
 
-def insert_facts(db: sqlite3.Connection, facts: Iterable[tuple[str, Value, int]]) -> None:
-    db.executemany("INSERT OR IGNORE INTO facts VALUES (?, ?, ?)", list(facts))
+def _share(db: sqlite3.Connection, value: object) -> int:
+    data = encode(value)
+    db.execute("INSERT OR IGNORE INTO shared VALUES (?, ?)", (key := _hash_of(data), data))
+    return key
+
+
+def _share_facts(db: sqlite3.Connection, facts: Sequence[Fact]) -> int:
+    key = _hash_of(encode(facts))
+    if db.execute("INSERT OR IGNORE INTO shared VALUES (?, NULL)", (key,)).rowcount:
+        insert_facts(db, fact_rows(key, facts), "common_facts")
+    return key
+
+
+def drop_unshared(db: sqlite3.Connection) -> None:
+    """Deletes what only runs that are gone had in common."""
+    used = "SELECT common FROM runs UNION SELECT edges FROM runs UNION SELECT shape FROM figures"
+    db.execute(f"DELETE FROM shared WHERE id NOT IN ({used})")
+    db.execute("DELETE FROM common_facts WHERE id NOT IN (SELECT id FROM shared)")
+
+
+def stored_shared(db: sqlite3.Connection, key: int, decode: Callable[[bytes], T]) -> T:
+    (data,) = db.execute("SELECT data FROM shared WHERE id = ?", (key,)).fetchone()
+    if _hash_of(data) != key:
+        raise sqlite3.DatabaseError("what some runs have in common is damaged")
+    return decode(data)
 
 
 def stored_summary(stored: bytes, checksum: int, scores: bytes | None) -> RunSummary:
@@ -227,16 +225,5 @@ def stored_summary(stored: bytes, checksum: int, scores: bytes | None) -> RunSum
         raise sqlite3.DatabaseError("a run's summary is damaged")
     summary = _decode_summary(stored)
     if scores is not None:
-        summary.scores = _decode_scores(scores)
+        summary.scores = decode_scores(scores)
     return summary
-
-
-def stored_figures(
-    rows: Iterable[tuple[bytes, bytes, bytes | None]],
-) -> Iterator[tuple[Shape, Figures]]:
-    """From rows of `FIGURE_COLUMNS`."""
-    for shape, packed, scores in rows:
-        figures = _unpack_figures(packed)
-        if scores is not None:
-            figures.scores = _decode_scores(scores)
-        yield _decode_shape(shape), figures

@@ -249,7 +249,7 @@ import os, runpy, sys
 
 def kill_at_the_middle_file(event, arguments):
     if event == "open" and str(arguments[0]).endswith("copy-0030.jsonl"):
-        if any(name.endswith("-wal") for name in os.listdir(sys.argv[2])):
+        if any(name.endswith(".sqlite") for name in os.listdir(sys.argv[2])):
             os.kill(os.getpid(), 9)
 
 sys.addaudithook(kill_at_the_middle_file)
@@ -263,7 +263,7 @@ def test_commands_at_once_and_one_killed_while_it_builds(journal):
     argv = [sys.executable, "-m", "graphagent_cli", "stats", journal, "--by", "model", "--json"]
     killed = subprocess.run([argv[0], "-c", KILLED_HALF_WAY, *argv[3:]], timeout=120)
     assert killed.returncode == -signal.SIGKILL
-    assert (journal / f"{INDEX}-wal").exists()
+    assert (journal / INDEX).exists()
     commands = [subprocess.Popen(argv, stdout=subprocess.PIPE) for _ in range(3)]
     answers = [json.loads(command.communicate()[0]) for command in commands]
     assert answers == [graphagent("stats", journal, journal, "--by", "model", "--json")] * 3

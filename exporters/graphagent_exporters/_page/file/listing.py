@@ -14,7 +14,6 @@ from graphagent_trace._analysis.figures import FAILED, STEP_COLUMNS, UNFINISHED,
 from graphagent_trace._analysis.summary import RunSummary
 from graphagent_trace._query.fields import (
     SCORE,
-    STEP_FIELDS,
     TAG,
     WHOLE_COST,
     Value,
@@ -89,7 +88,10 @@ def listed(
             (places.get((c.node, c.kind, c.service)), c.caller, c.model, c.estimated, c.unpriced)
             for c in calls
         ],
-        "facts": {f: _tagged(values_of(f, run)[:MAX_NODES]) for f in ("failed", *STEP_FIELDS)},
+        "facts": {
+            f: _tagged(values_of(f, run)[:MAX_NODES])
+            for f in ("failed", *("node", "model", "error"))
+        },
     }
     keyed = keyed_values(TAG, run.tags)[:MAX_TAGS] + keyed_values(SCORE, run.scores)[:MAX_TAGS]
     labels = [row["tags"], row["scores"], {clipped(field): _tagged([v]) for field, v in keyed}]
