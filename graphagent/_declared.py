@@ -78,8 +78,8 @@ class FunctionCall(Call):
 class Tracer:
     """Begins declared steps. While `instrument` is on, a subclass that knows of tools does."""
 
-    def begin(self, declared: Declared, **options: Any) -> RunningStep:
-        parent = current_step()
+    def begin(self, declared: Declared) -> RunningStep:
+        parent, options = current_step(), {}
         if parent is not None and declared.trace_id not in (None, parent.run.trace.id):
             options["caller"], parent = parent.address() if parent.run.is_open else None, None
         step = self.begin_in(parent, declared, outlasts=True, **options)

@@ -1,6 +1,5 @@
 """Ends a run whose root no block of the program's will end."""
 
-from time import monotonic
 from typing import Any
 
 from ._observers import Entry, Metadata, Observers
@@ -25,7 +24,7 @@ class IdleEnding:
         self._patience_seconds = seconds
         if self._is_idle():
             if seconds:
-                self._set_deadline()
+                _delayed.add(self, self._patience_seconds)
             else:
                 self.cancel_the_rest()
 
@@ -38,7 +37,7 @@ class IdleEnding:
                 key: entry[2].get(key) for key in ("status", "error", "start_ns", "duration")
             }
         if self._is_idle():
-            self._set_deadline()
+            _delayed.add(self, self._patience_seconds)
 
     def cancel_the_rest(self) -> None:
         _delayed.deadlines.pop(self, None)
@@ -52,7 +51,3 @@ class IdleEnding:
     def _is_idle(self) -> bool:
         root = self._root
         return root.is_open and not root.children and len(root.run.children) == 1
-
-    def _set_deadline(self) -> None:
-        _delayed.add(self)
-        _delayed.deadlines[self] = monotonic() + self._patience_seconds

@@ -64,7 +64,7 @@ class OpenRun:
         skipped_ids: How many ids were given to no step.
         tags: Those that an adapter gave to this run alone.
         keeps_content: Whether its State's deque gets the content that was captured on request.
-        watch: For the watcher's use.
+        watch: For the watcher's use, as ``turns`` is for the adapter that follows tools.
         started_ns: By `time.perf_counter_ns`.
         on_first_use: If set, the run is provisional, as a web request's is. Observers hear of it,
             after this call, only once something is recorded inside it.
@@ -73,6 +73,7 @@ class OpenRun:
 
     root: RunningStep
     watch: Any = None
+    turns: Any = None
     inherited = False
     on_first_use: Callable[[], None] | None = None
     _was_provisional = False
@@ -197,15 +198,23 @@ class OpenRun:
         self._forget()
 
 
+class Delayed(Protocol):
+    """A run that is to be ended later, or what stands for one."""
+
+    observers: Observers
+
+    def cancel_the_rest(self) -> None: ...
+
+
 class _DelayedRuns:
     """The runs whose root has ended before some other step. A thread ends the overdue ones."""
 
     def __init__(self) -> None:
-        self.deadlines: dict[OpenRun, float] = {}
+        self.deadlines: dict[Delayed, float] = {}
         self.has_thread = False
 
-    def add(self, run: OpenRun) -> None:
-        self.deadlines[run] = time.monotonic() + MAX_DELAY_SECONDS
+    def add(self, run: Delayed, seconds: float | None = None) -> None:
+        self.deadlines[run] = time.monotonic() + (MAX_DELAY_SECONDS if seconds is None else seconds)
         if not self.has_thread:
             # Again, so that it comes before the exit hooks of the libraries that observers use.
             atexit.register(finish_runs)

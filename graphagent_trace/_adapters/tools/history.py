@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from ..._content import apis
-from ..._schema.chat import Message, Part, parts_of
+from ..._content.apis.chat import Message, Part, parts_of
 
 _KEYS = ("messages", "contents", "input", "prompt")
 

@@ -2,7 +2,7 @@
 
 from graphagent._adapting import RunningStep
 
-from ..._schema.chat import Part, parsed
+from ..._content.apis.chat import Part, parsed
 from ..._schema.genai import (
     OPERATION,
     TOOL_CALL_ID,

@@ -7,7 +7,7 @@ from graphagent._calls import CallRecorder
 from graphagent._idle import IdleEnding
 
 from ..._content import apis
-from ..._schema.chat import model_output, parsed
+from ..._content.apis.chat import model_output, parsed
 from ..._schema.genai import (
     RESPONSE_ID,
 )

@@ -116,7 +116,9 @@ _of_tasks: dict[Turn, bool] = {}
 
 def turns_of(step: RunningStep) -> dict[Turn, bool]:
     """Those that wait in a run of the program's. They hang on the run, so that they go with it."""
-    turns: dict[Turn, bool] = vars(step.run).setdefault("turns", {})
+    with step.run.trace.lock:
+        turns: dict[Turn, bool] = {} if step.run.turns is None else step.run.turns
+        step.run.turns = turns
     return turns
 
 
