@@ -61,7 +61,7 @@ $(VENV)/.test: $(VENV)/.base
 	@touch $@
 
 $(VENV)/.real: $(VENV)/.test
-	$(INSTALL) --editable ".[gnn,dask,llm]" --group real
+	$(INSTALL) --editable ".[gnn,dask]" --group real
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.base

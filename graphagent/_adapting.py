@@ -14,7 +14,6 @@ from ._current import (
     runs_left,
 )
 from ._names import (
-    ABSORBS_MODEL_SPAN,
     CONTENT_CUT,
     CONTENT_FIELDS,
     CONTENT_SHED,
@@ -43,7 +42,6 @@ from ._state import State, read_traceparent, read_tracestate
 from ._step import Ids, RunningStep, make_label
 
 __all__ = [
-    "ABSORBS_MODEL_SPAN",
     "CONTENT_CUT",
     "CONTENT_FIELDS",
     "CONTENT_SHED",

@@ -30,6 +30,5 @@ SECRET = "[secret]"
 
 CONTENT_FIELDS = ("input", "output")
 
-# Keys of an open step's metadata, by which adapters and observers avoid recording a thing twice
+# A key of an open step's metadata, by which observers avoid making a second span of it
 MIRRORS_SPAN = "mirrors_span"
-ABSORBS_MODEL_SPAN = "absorbs_model_span"

@@ -22,6 +22,13 @@ from .._terminal import printable
 @click.option("--track-keys", is_flag=True, help="Record the keys that steps use, for `races`.")
 @click.option("--content", is_flag=True, help="Record prompts, tool calls and state values too.")
 @click.option("--no-runtime", is_flag=True, help="Leave asyncio and threading untouched.")
+@click.option(
+    "--propagate",
+    metavar="HOST",
+    multiple=True,
+    callback=lambda _context, _option, hosts: _hosts(hosts),
+    help="Send `traceparent` to this host in place of loopback, or with `none` to no host.",
+)
 @click.option("--max-bytes", metavar="N", type=int, help="Keep the journal within this size.")
 @click.option("--redact", metavar="MODULE:FUNCTION", help="Pass all free text through this first.")
 @click.option(
@@ -52,3 +59,9 @@ def command(
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     launch(["-m", script, *args] if is_module else [script, *args], settings)
+
+
+def _hosts(given: tuple[str, ...]) -> list[str] | None:
+    if bad := [host for host in given if not host or "/" in host]:
+        raise click.BadParameter(printable(f"give a host, such as billing:8080, not {bad[0]!r}"))
+    return [host for host in given if host != "none"] if given else None

@@ -15,6 +15,7 @@ class Settings(NamedTuple):
     track_keys: bool
     content: bool
     runtime: bool
+    propagate: list[str] | None
     max_bytes: int | None
     redact: str | None
     import_folders: list[str]

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphagent._adapting import UNWIRED_ACTION
-from graphagent_trace._adapters.model_clients import uninstrumented
+from graphagent_trace._adapters.wire.unread import REMEDIES, unread
 from graphagent_trace._model.wording import counted, format_duration
 
 MOST_PROBLEMS = 5
 WHAT_WE_TRACE = (
     "we trace LangGraph and LangChain, the OpenAI Agents SDK, pydantic-ai, LlamaIndex workflows,",
-    "PocketFlow, GraphAgent flows, the openai and anthropic clients, and OpenTelemetry spans",
+    "PocketFlow, GraphAgent flows, model calls over HTTP, and OpenTelemetry spans",
 )
 
 
@@ -61,11 +61,9 @@ class Summary:
             lines.append("child processes record their own runs, in the same journal")
         elif not self.started:
             lines.extend(WHAT_WE_TRACE)
-        for client in sorted(uninstrumented):
-            package = f"opentelemetry-instrumentation-genai-{client}"
-            lines.append(
-                f"to see {client} calls, install our extra `llm`, or: pip install {package}"
-            )
+        for (host, reason), count in unread.most_common(MOST_PROBLEMS):
+            calls = f"at least {counted(count, 'call')} to {host} {reason}"
+            lines.append(f"tokens and cost leave out {calls}: {REMEDIES[reason]}")
         return lines
 
     def _about_runs(self) -> list[str]:

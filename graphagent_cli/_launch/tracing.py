@@ -16,6 +16,7 @@ from graphagent import State, subscribe
 from graphagent_trace._adapters.instrument import all_adapters
 from graphagent_trace._adapters.support.imports import when_imported
 from graphagent_trace._adapters.support.tracing import Tracing
+from graphagent_trace._adapters.wire.hosts import checked_hosts
 from graphagent_trace._model.wording import counted, printable
 
 from .._defaults import DEFAULT_SOURCE
@@ -47,7 +48,7 @@ def trace_until_exit(settings: Settings, *, is_child: bool = False) -> None:
         _say([f"--redact {settings.redact}: {type(error).__name__}: {error}"])
         os._exit(2)
     _tracing.enter_context(subscribe(summary, track_keys=settings.track_keys))
-    adapters = all_adapters(runtime=settings.runtime)
+    adapters = all_adapters(runtime=settings.runtime, propagate=checked_hosts(settings.propagate))
     _tracing.enter_context(
         Tracing(adapters, State, destinations.values(), content=settings.content)
     )

@@ -10,6 +10,7 @@ from graphagent import State
 from .support.children import hand_on
 from .support.setup import Setup
 from .support.tracing import Install, Tracing
+from .wire.hosts import checked_hosts, propagate_to
 
 # The module whose import starts an adapter, and that adapter's module here.
 ADAPTERS = {
@@ -28,6 +29,7 @@ def instrument(
     observers: Iterable[object] = (),
     content: bool = False,
     runtime: bool = True,
+    propagate: Iterable[str] | None = None,
 ) -> Tracing:
     """Record this process's frameworks, model calls and spans, until the handle is stopped.
 
@@ -39,20 +41,26 @@ def instrument(
         content: Capture prompts, tools' arguments and state values, for those observers and States.
         runtime: Watch asyncio and threads for causes and waits. ``GRAPHAGENT_RUNTIME=0`` also
             turns that off.
+        propagate: The hosts that requests send a ``traceparent`` to, in place of loopback.
     """
-    observers, options = list(observers), {"content": content, "runtime": runtime}
+    observers, hosts = list(observers), checked_hosts(propagate)
+    options = {"content": content, "runtime": runtime, "propagate": hosts}
     for_children: dict[str, Install] = {
         "multiprocessing": _adapter("support.children"),
         "child processes": partial(hand_on, instrument, state, observers, options),
     }
-    return Tracing(all_adapters(runtime=runtime) | for_children, state, observers, content=content)
+    adapters = all_adapters(runtime=runtime, propagate=hosts) | for_children
+    return Tracing(adapters, state, observers, content=content)
 
 
-def all_adapters(*, runtime: bool) -> dict[str, Install]:
+def all_adapters(*, runtime: bool, propagate: tuple[str, ...] | None) -> dict[str, Install]:
     adapters = {library: on_import_of(library) for library in ADAPTERS}
-    adapters["model clients"] = _adapter("model_clients")
     adapters["web requests"] = _adapter("web")
+    adapters["HTTP clients"] = _adapter("wire")
+    adapters["tools"] = _adapter("tools")
+    adapters["propagation"] = partial(propagate_to, propagate)
     if runtime and os.environ.get("GRAPHAGENT_RUNTIME") != "0":
+        adapters["tools' functions"] = _adapter("tools.functions")
         return {"asyncio": _adapter("runtime"), **adapters}
     return {"asyncio's queues": _adapter("support.consumers"), **adapters}
 

@@ -6,8 +6,8 @@ from collections.abc import Container, Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from .._model.run import Run, Step
-from .apis.chat import Message, Part, parts_of
 from .._schema.genai import is_model_call, tool_name_of
+from .apis.chat import Message, Part, parts_of
 from .calls import Call, ToolUse, meaning, tool_uses
 from .messages import Conversation, Turn, conversations_of
 

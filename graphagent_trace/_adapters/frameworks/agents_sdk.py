@@ -5,6 +5,7 @@ the list of processors, and many turn the SDK's tracing off to stop its uploads.
 """
 
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 from weakref import WeakSet
@@ -18,21 +19,19 @@ from graphagent._adapting import (
 )
 
 from ..._content.apis.chat import parsed
-from ..._schema.genai import OPERATION
+from ..._schema.genai import OPERATION, RESPONSE_MODEL
 from ..support.calls import Call, Recorder
 from ..support.setup import Setup
 from ..support.steps import (
-    RESPONSE_MODEL,
     AgentLoops,
     Interrupts,
-    begin_model,
     begin_outermost,
     begin_tool,
-    capture_answer,
-    capture_prompt,
     describe,
     tag_session,
 )
+from ..wire.reports import Begin
+from .model_calls import ReportedCall, capture_answer, capture_prompt
 
 NAME = "openai-agents"
 
@@ -60,15 +59,34 @@ def install(setup: Setup) -> None:
     )
 
 
-class _Span(Call):
+class _Opened:
     """A span or trace of the SDK's, while it is open."""
 
-    def __init__(self, step: RunningStep, data: Any = None) -> None:
-        super().__init__(step)
-        self.data = data
+    def __init__(self, call: Call) -> None:
+        self.call = call
         self.token: Any = None
         self.noted: BaseException | None = None
         self.handled_outside = sys.exception()
+
+
+class _ModelSpan(ReportedCall):
+    """The SDK fills in the span's data only as the call ends."""
+
+    def __init__(self, begin: Begin, data: Any) -> None:
+        super().__init__(begin, data.type)
+        self._data = data
+
+    def read_request(self, step: RunningStep) -> None:
+        _describe_model_call(step, self._data)
+
+    def read_answer(self, step: RunningStep, value: Any) -> None:
+        pass
+
+
+class _Span(Call):
+    def __init__(self, step: RunningStep, data: Any = None) -> None:
+        super().__init__(step)
+        self.data = data
 
     def raised(self, error: BaseException) -> None:
         self._describe()
@@ -81,8 +99,6 @@ class _Span(Call):
     def _describe(self) -> None:
         step, data = self.step, self.data
         match data and data.type:
-            case "generation" | "response":
-                _describe_model_call(step, data)
             case "function" if step.wants_content:
                 step.capture_if_asked(input=parsed(data.input), output=data.output)
             case "handoff":
@@ -110,7 +126,9 @@ class _Sdk(Recorder):
         self._interrupts = Interrupts()
         self._loops = AgentLoops()
         self._runs: WeakSet[RunningStep] = WeakSet()
-        self._open: dict[int, _Span] = {}  # by the id of the SDK's object, which has no spare slot
+        self._open: dict[
+            int, _Opened
+        ] = {}  # by the id of the SDK's object, which has no spare slot
 
     def begin_run(self, _: Any, starting_agent: Any, input: Any, **options: Any) -> Call:
         is_resumed = hasattr(input, "get_interruptions")
@@ -144,7 +162,7 @@ class _Sdk(Recorder):
         tag_session(step, trace.group_id)
         return _Span(step)
 
-    def begin_span(self, span: Any) -> _Span | None:
+    def begin_span(self, span: Any) -> Call | None:
         data, setup, loops = span.span_data, self.setup, self._loops
         match data.type:
             case "task":  # it only repeats the run
@@ -152,7 +170,7 @@ class _Sdk(Recorder):
             case "custom" if data.name == "Agent run":  # and so does this, with tracing off
                 return None
             case "generation" | "response":
-                step = loops.begin(begin_model, setup, data.type)
+                return _ModelSpan(partial(loops.begin, setup.begin), data)
             case "function":
                 step = loops.begin(begin_tool, setup, data.name)
             case "agent":
@@ -169,11 +187,10 @@ class _Sdk(Recorder):
         original_start, original_finish = owner.start, owner.finish
 
         def start(span: Any, mark_as_current: bool = False) -> None:
-            opened = None if id(span) in self._open else self.begin(begin, (span,), {})
-            if isinstance(opened, _Span):
-                self._open[id(span)] = opened
-                if mark_as_current:
-                    opened.token = make_current(opened.step)
+            if id(span) not in self._open and (call := self.begin(begin, (span,), {})):
+                opened = self._open[id(span)] = _Opened(call)
+                if mark_as_current and isinstance(call, _Span):
+                    opened.token = make_current(call.step)
             original_start(span, mark_as_current)
 
         def finish(span: Any, reset_current: bool = False) -> None:
@@ -183,7 +200,7 @@ class _Sdk(Recorder):
                 # `finish` is not told of the exception that is passing through its block.
                 passing = sys.exception()
                 is_new = passing is not None and passing is not opened.handled_outside
-                self.end(opened, error=passing if is_new else opened.noted)
+                self.end(opened.call, error=passing if is_new else opened.noted)
             original_finish(span, reset_current)
 
         self.replace(owner, "start", start)

@@ -5,27 +5,25 @@ program's to choose, and it adds baggage to outgoing requests.
 """
 
 import inspect
+from functools import partial
 from importlib import import_module
 from typing import Any
-from weakref import WeakSet
 
 from graphagent._adapting import INTERRUPT, RunningStep, current_step
 
+from ..._schema.genai import PROVIDER, RESPONSE_MODEL
 from ..support.calls import Call, RecordedBlock, Recorder
 from ..support.setup import Setup
 from ..support.steps import (
-    PROVIDER,
-    RESPONSE_MODEL,
     AgentLoops,
     Interrupts,
-    begin_model,
     begin_outermost,
     begin_tool,
-    capture_answer,
-    capture_prompt,
     describe,
     tag_session,
 )
+from ..wire.reports import Begin, open_reports
+from .model_calls import ModelReport, ReportedCall, capture_answer, capture_prompt
 
 
 def install(setup: Setup) -> None:
@@ -42,7 +40,6 @@ class _PydanticAi(Recorder):
         super().__init__(setup, "pydantic-ai")
         self._interrupts = Interrupts()
         self._loops = AgentLoops()
-        self._requests: WeakSet[RunningStep] = WeakSet()
         # These only pass a request on to other models, whose calls are the steps.
         self._go_betweens = (
             import_module("pydantic_ai.models.wrapper").WrapperModel,
@@ -115,14 +112,10 @@ class _PydanticAi(Recorder):
         *_: Any,
         **__: Any,
     ) -> Call | None:
-        if current_step() in self._requests:
+        if any(isinstance(report, ModelReport) for report in open_reports(current_step())):
             return None  # a subclass is calling its base
-        step = self._loops.begin(begin_model, self.setup)
-        self._requests.add(step)
-        describe(step, {"model": model.model_name, PROVIDER: model.system})
-        if step.wants_content:
-            _capture_request(step, messages, model_request_parameters)
-        return _Request(step)
+        begin = partial(self._loops.begin, self.setup.begin)
+        return _Request(begin, model, list(messages), model_request_parameters)
 
     def begin_tool(self, _: Any, validated: Any, **__: Any) -> Call:
         call = validated.call
@@ -157,24 +150,31 @@ class _AgentRun(Call):
             self.step.finish()
 
 
-class _Request(Call):
+class _Request(ReportedCall):
     _stream: Any = None
 
-    def yielded(self, value: Any) -> None:
-        # A model gives its stream once the first chunk has come.
-        self._stream = value
-        seconds = (self.step.run.now_ns() - self.step.start_ns) / 1e9
-        describe(self.step, {"first_token_seconds": seconds})
+    def __init__(self, begin: Begin, model: Any, messages: Any, parameters: Any) -> None:
+        super().__init__(begin)
+        self._model, self._messages, self._parameters = model, messages, parameters
 
-    def returned(self, value: Any) -> None:
+    def read_request(self, step: RunningStep) -> None:
+        describe(step, {"model": self._model.model_name, PROVIDER: self._model.system})
+        if step.wants_content:
+            _capture_request(step, self._messages, self._parameters)
+
+    def yielded(self, value: Any) -> None:
+        self._stream = value  # a model gives its stream once the first chunk has come
+        super().yielded(value)
+
+    def read_answer(self, step: RunningStep, value: Any) -> None:
         response = value if self._stream is None else self._stream.get()
         usage = response.usage
         reasoning = getattr(usage, "output_reasoning_tokens", 0)
         describe(
-            self.step,
+            step,
             {
                 RESPONSE_MODEL: response.model_name,
-                # It has 0 where it was told nothing, and the client's span may know better.
+                # It has 0 where it was told nothing.
                 "input_tokens": usage.input_tokens or None,
                 "output_tokens": usage.output_tokens or None,
                 "cache_read_tokens": usage.cache_read_tokens or None,
@@ -182,9 +182,8 @@ class _Request(Call):
                 "reasoning_tokens": reasoning or usage.details.get("reasoning_tokens"),
             },
         )
-        if self.step.wants_content:
-            capture_answer(self.step, _as_genai([response]))
-        self.step.finish()
+        if step.wants_content:
+            capture_answer(step, _as_genai([response]))
 
 
 class _ToolCall(Call):

@@ -1,6 +1,6 @@
 """Makes a step of each OpenTelemetry span in the process, and leaves the app's telemetry alone."""
 
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 from opentelemetry import trace
@@ -9,7 +9,6 @@ from graphagent._adapting import follow_spans
 
 from ..support.setup import Setup
 from .private import PrivateTracer, without_private_span
-from .requests import watch_requests
 from .steps import SpanStep, count_hidden_span, step_of_current_span
 
 
@@ -21,8 +20,6 @@ def install(setup: Setup) -> None:
     setup.when_imported("opentelemetry.sdk.trace", _watch_the_sdk)
     setup.when_imported("opentelemetry.trace.propagation.tracecontext", _hide_from_w3c_headers)
     setup.when_imported("opentelemetry.propagators.composite", _hide_from_all_headers)
-    for module in ("openai._base_client", "anthropic._base_client"):
-        setup.when_imported(module, partial(watch_requests, module))
 
 
 def _stand_in_for_a_missing_provider(setup: Setup) -> None:

@@ -1,6 +1,6 @@
 """A tracer whose spans only become steps. It has no limits, sampler or exporter.
 
-It serves the instrumentations that we turn on, and an app that has set no provider.
+It serves an app that has set no provider.
 """
 
 from collections.abc import Iterator, Mapping
@@ -134,10 +134,3 @@ class PrivateTracer(trace.Tracer):
         span = self.start_span(name, context, kind, attributes, links, start_time)
         with trace.use_span(span, end_on_exit, record_exception, set_status_on_exception):
             yield span
-
-
-class PrivateProvider(trace.TracerProvider):
-    def get_tracer(
-        self, instrumenting_module_name: str, *_args: Any, **_kwargs: Any
-    ) -> trace.Tracer:
-        return PrivateTracer(instrumenting_module_name)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, ParamSpec
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, proxy, ref
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from graphagent._adapting import (
-    ABSORBS_MODEL_SPAN,
     CONTENT_CUT,
     HIDDEN_SPANS,
     MAX_TIME_NS,
@@ -28,16 +27,17 @@ from graphagent._adapting import (
 
 from ..._schema.conventions import EXCEPTION, EXCEPTION_EVENT, SCOPE
 from ..._schema.foreign_spans import log_of, span_meaning
-from ..._schema.genai import is_model_call
+from ..._schema.genai import RESPONSE_ID, session_tags
 from ..._schema.raw_span import Event, link_to
 from ..support.setup import Setup, ignored_scopes
 from ..web.request import current_request, server_spans
+from ..wire.reports import Report, is_recorded, note_call
+from .repeats import HTTP_METHODS, is_declared_call, is_redundant, others_than_the_calls, report_of
 
 P = ParamSpec("P")
 
 _SLOT = "_graphagent_step"  # on the span, so that wrappers of it lead here too
 _ABANDONED = "abandoned stream"  # the error that an instrumentation gives a stream that was dropped
-_HTTP_METHOD = frozenset(("http.request.method", "http.method"))
 _said: set[str] = set()
 _requests: WeakKeyDictionary[object, ref[RunningStep]] = WeakKeyDictionary()
 
@@ -71,45 +71,45 @@ def count_hidden_span() -> None:
 
 
 class SpanStep:
-    """Ties a span to its step. A span that repeats a model call shares the step of that call."""
+    """Ties a span to its step, or to its report if the wire may record the same call."""
 
     setup: ClassVar[Setup]
 
-    def __init__(self, step: RunningStep, owns_step: bool) -> None:
-        self.step = step
-        self._owns_step = owns_step
-        self._error: dict[str, str] | None = None
+    def __init__(self, target: RunningStep | Report) -> None:
+        self._target = target
         self._ended = False
         self._exception_at_start = id(sys.exception())  # clean-up code is not itself cancelled
 
     @staticmethod
     def step_of(span: object) -> RunningStep | None:
+        """A span that has no step of its own stands for the step around it."""
         tie: SpanStep | None = getattr(span, _SLOT, None)
-        return None if tie is None else tie.step
+        target = tie and tie._target
+        return target.own_step or target.parent if isinstance(target, Report) else target
 
     @staticmethod
     @never_raising
     def start(span: Any, scope: str, context: Context | None, start_ns: int | None) -> None:
-        if scope == SCOPE or scope.startswith(tuple(ignored_scopes)) or not SpanStep.setup.is_on:
+        setup = SpanStep.setup
+        if scope == SCOPE or scope.startswith(tuple(ignored_scopes)) or not setup.is_on:
             return
-        if _repeats_request(span, scope):
+        if _repeats_request(span, scope) or is_redundant(span, scope):
             return
-        task = _task_serving(span)
+        task, start_ns = _task_serving(span), _valid_time(start_ns)
         parent = _parent_step(context) or _request_served_by(task)
-        if parent is not None and is_model_call(span.attributes) and _absorbs(parent):
-            setattr(span, _SLOT, SpanStep(parent, owns_step=False))
-            return
-        step = SpanStep.setup.begin(
+        # The span refers to its tie, and a cycle would delay the end of a span that is dropped.
+        weak_span = proxy(span)
+        begin = partial(
+            setup.begin,
             span.name,
-            parent=parent,
-            start_ns=_valid_time(start_ns),
             fields={MIRRORS_SPAN: True},
-            outlasts=True,
-            continues=lambda: _trace_of(span, context),
+            continues=lambda: _trace_of(weak_span, context),
         )
-        if getattr(span, "is_private", False) and is_model_call(span.attributes):
-            step.fields[ABSORBS_MODEL_SPAN] = True  # such as the one that the client makes itself
-        setattr(span, _SLOT, SpanStep(step, owns_step=True))
+        if report := report_of(span, scope, setup, parent, start_ns, begin):
+            setattr(span, _SLOT, SpanStep(report))
+            return
+        step = begin(parent=parent, start_ns=start_ns, outlasts=True)
+        setattr(span, _SLOT, SpanStep(step))
         if _is_server_span(span):
             server_spans.add(step)
         if task is not None:
@@ -120,7 +120,8 @@ class SpanStep:
     def add_event(span: Any, event: Any) -> None:
         """Only what the end needs is kept, so that a long-lived span does not grow."""
         log = None if event.name == EXCEPTION_EVENT else log_of(_event(event))
-        if log is None:
+        tie: SpanStep | None = getattr(span, _SLOT, None)
+        if log is None or (tie is not None and isinstance(tie._target, Report)):
             span.events.append(event)
         elif (step := SpanStep.step_of(span)) is not None:
             _log(step, log)
@@ -137,40 +138,32 @@ class SpanStep:
         if tie is None or tie._ended:
             return
         tie._ended = True
+        if (step := tie._step_to_end(span)) is None:
+            return
+        error = None
         try:
-            tie._copy(span)
+            error = _copy(span, step)
         finally:
-            if tie._owns_step:
-                tie._end_step(span, _valid_time(end_ns))
+            tie._end_step(span, step, error, _valid_time(end_ns))
 
-    def _copy(self, span: Any) -> None:
-        step, status = self.step, span.status
-        has_kind = span.kind is not trace.SpanKind.INTERNAL and self._owns_step
-        failed = status.status_code is trace.StatusCode.ERROR
-        meaning = span_meaning(
-            dict(span.attributes),
-            list(map(_event, span.events)),
-            kind=span.kind.name.lower() if has_kind else None,
-            links=[_link(link.context) for link in span.links],
-            failure=(status.description or "") if failed else None,
-            end_ns=step.run.now_ns(),
-            content=step.wants_content,
-        )
-        step.capture_if_asked(input=meaning.input, output=meaning.output)
-        if span.dropped_attributes and meaning.input is not None:
-            meaning.attributes[CONTENT_CUT] = True  # by the limits of the app's provider
-        step.annotate(meaning.attributes | step.fields.get("attributes", {}))
-        step.tag(meaning.tags)
-        for log in meaning.logs:
-            _log(step, log)
-        if meaning.error is not None:
-            self._error = {part: plain_text(text) for part, text in meaning.error.items()}
+    def _step_to_end(self, span: Any) -> RunningStep | None:
+        report = self._target
+        if not isinstance(report, Report):
+            return report
+        try:
+            if report.seen_as is None or report.own_step is not None:
+                return report.step()
+            _add_to_the_call(span, report.seen_as)
+            return None
+        finally:
+            report.close()
 
-    def _end_step(self, span: Any, end_ns: int | None) -> None:
-        step, passing = self.step, sys.exception()
+    def _end_step(
+        self, span: Any, step: RunningStep, error: dict[str, str] | None, end_ns: int | None
+    ) -> None:
+        passing = sys.exception()
         step.rename(span.name)
-        for key in (MIRRORS_SPAN, ABSORBS_MODEL_SPAN):
-            step.fields.pop(key, None)
+        step.fields.pop(MIRRORS_SPAN, None)
         if id(passing) == self._exception_at_start:
             passing = None
         failed = span.status.status_code is trace.StatusCode.ERROR
@@ -179,7 +172,46 @@ class SpanStep:
         elif failed and span.status.description == _ABANDONED:
             step.end("CANCELLED", False, None, end_ns)
         else:
-            step.end("ERR" if failed else "OK", not failed, self._error, end_ns)
+            step.end("ERR" if failed else "OK", not failed, error, end_ns)
+
+
+def _copy(span: Any, step: RunningStep) -> dict[str, str] | None:
+    """Give the step what its span says, and return the span's error."""
+    attributes, status, wants_content = dict(span.attributes), span.status, step.wants_content
+    if is_declared_call(attributes) and is_recorded(step, attributes.get(RESPONSE_ID)):
+        note_call(step)
+        step.tag(session_tags(attributes))
+        attributes, wants_content = others_than_the_calls(attributes), False
+    failed = status.status_code is trace.StatusCode.ERROR
+    meaning = span_meaning(
+        attributes,
+        list(map(_event, span.events)),
+        kind=None if span.kind is trace.SpanKind.INTERNAL else span.kind.name.lower(),
+        links=[_link(link.context) for link in span.links],
+        failure=(status.description or "") if failed else None,
+        end_ns=step.run.now_ns(),
+        content=wants_content,
+    )
+    step.capture_if_asked(input=meaning.input, output=meaning.output)
+    if span.dropped_attributes and meaning.input is not None:
+        meaning.attributes[CONTENT_CUT] = True  # by the limits of the app's provider
+    step.annotate(meaning.attributes | step.fields.get("attributes", {}))
+    step.tag(meaning.tags)
+    for log in meaning.logs:
+        _log(step, log)
+    return meaning.error and {part: plain_text(text) for part, text in meaning.error.items()}
+
+
+def _add_to_the_call(span: Any, step: RunningStep) -> None:
+    """The wire's step has most likely ended, so what the app added to its span since is logged."""
+    step.tag(session_tags(span.attributes))
+    for event in span.events:
+        if event.name != EXCEPTION_EVENT and (log := log_of(_event(event))):
+            _log(step, log)
+    known = step.fields.get("attributes", {})
+    added = others_than_the_calls(span.attributes).items()
+    if late := {name: value for name, value in added if name not in known}:
+        step.log(span.name, late)
 
 
 def _parent_step(context: Context | None) -> RunningStep | None:
@@ -194,7 +226,7 @@ def _parent_step(context: Context | None) -> RunningStep | None:
 
 
 def _is_server_span(span: Any) -> bool:
-    return span.kind is trace.SpanKind.SERVER and not _HTTP_METHOD.isdisjoint(span.attributes)
+    return span.kind is trace.SpanKind.SERVER and not HTTP_METHODS.isdisjoint(span.attributes)
 
 
 def _repeats_request(span: Any, scope: str) -> bool:
@@ -217,13 +249,6 @@ def _request_served_by(task: object) -> RunningStep | None:
     """A middleware and a framework may each start a trace for one request, which is one run."""
     step = _requests[task]() if task is not None and task in _requests else None
     return step if step is not None and step.is_open else None
-
-
-def _absorbs(parent: RunningStep) -> bool:
-    """Whether a model span that starts now only repeats ``parent``'s call."""
-    if step_of_current_span() is parent and MIRRORS_SPAN not in parent.fields:
-        return parent.is_open  # it is inside a span that was absorbed
-    return parent.is_open and bool(parent.fields.pop(ABSORBS_MODEL_SPAN, False))
 
 
 def _trace_of(span: Any, context: Context | None) -> tuple[str | None, str | None]:

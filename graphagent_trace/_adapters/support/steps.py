@@ -1,4 +1,4 @@
-"""The steps that every framework has: its outermost one, model calls and tool calls."""
+"""The steps that every framework has: its outermost one, and its tool calls."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from graphagent._adapting import ABSORBS_MODEL_SPAN, SESSION_ID, RunningStep, current_step
+from graphagent._adapting import SESSION_ID, RunningStep, current_step
 
-from ..._content.apis.chat import model_input, model_output
 from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, conventional_attributes
 from .setup import Setup
-
-RESPONSE_MODEL = "gen_ai.response.model"
-PROVIDER = "gen_ai.provider.name"
 
 
 def begin_outermost(
@@ -28,13 +24,6 @@ def begin_outermost(
     return step
 
 
-def begin_model(setup: Setup, name: str = "chat", **options: Any) -> RunningStep:
-    """A model call's step, to which an instrumented client's span adds what it knows."""
-    step = setup.begin(name, fields={ABSORBS_MODEL_SPAN: True}, **options)
-    step.annotate({OPERATION: "chat"})
-    return step
-
-
 def begin_tool(setup: Setup, name: str, call_id: str | None = None, **options: Any) -> RunningStep:
     step = setup.begin(name, **options)
     describe(step, {OPERATION: "execute_tool", TOOL_NAME: name, TOOL_CALL_ID: call_id})
@@ -44,14 +33,6 @@ def begin_tool(setup: Setup, name: str, call_id: str | None = None, **options: A
 def describe(step: RunningStep, attributes: dict[str, Any]) -> None:
     """Annotate with the values that are not None, and with usage under the conventions' names."""
     step.annotate(conventional_attributes(attributes))
-
-
-def capture_prompt(step: RunningStep, messages: Any, tools: Any = None, system: Any = None) -> None:
-    step.capture_if_asked(input=model_input(messages, tools, system))
-
-
-def capture_answer(step: RunningStep, reply: Any) -> None:
-    step.capture_if_asked(output=model_output(reply))
 
 
 def tag_session(step: RunningStep, session: object) -> None:
@@ -81,14 +62,14 @@ class AgentLoops:
         return step
 
     def begin(self, begin: Callable[..., RunningStep], *args: Any, **options: Any) -> RunningStep:
-        parent = current_step()
+        parent = options["parent"] if "parent" in options else current_step()
         if parent is None or (turn := self._turns.get(parent)) is None:
             return begin(*args, **options)
         if begin is begin_tool:
             step = begin(*args, after=turn.leader, **options)
             turn.tools.append(step.id)
         else:
-            step = begin(*args, after=tuple(turn.tools) or turn.leader, **options)
+            step = begin(*args, **{"after": tuple(turn.tools) or turn.leader, **options})
             self._turns[parent] = _Turn((step.id,))
         return step
 

@@ -5,18 +5,11 @@ from typing import Any
 
 from graphagent._adapting import RunningStep
 
-from ...._schema.genai import OPERATION
+from ...._schema.genai import OPERATION, PROVIDER, RESPONSE_MODEL
 from ...support.calls import Call, Recorder
 from ...support.setup import Setup
-from ...support.steps import (
-    PROVIDER,
-    RESPONSE_MODEL,
-    begin_model,
-    begin_tool,
-    capture_answer,
-    capture_prompt,
-    describe,
-)
+from ...support.steps import begin_tool, describe
+from ..model_calls import ReportedCall, capture_answer, capture_prompt
 from .signals import SteeredCall
 
 
@@ -26,7 +19,7 @@ def trace_chat_models(setup: Setup) -> None:
     def begin_whole(
         model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Call:
-        return _Answer(_begin_chat(setup, model, messages, stop, options))
+        return _Chat(setup, model, messages, stop, options)
 
     def begin_stream(is_async: bool) -> Any:
         def begin(
@@ -34,7 +27,7 @@ def trace_chat_models(setup: Setup) -> None:
         ) -> Call | None:
             if not model._should_stream(async_api=is_async, **{**options, "stream": True}):
                 return None  # it calls `invoke`, which makes the step
-            return _Stream(_begin_chat(setup, model, input, stop, options, outlasts=True))
+            return _Stream(setup, model, input, stop, options)
 
         return begin
 
@@ -45,25 +38,43 @@ def trace_chat_models(setup: Setup) -> None:
     recorder.wrap(model_class, "astream", begin_stream(is_async=True))
 
 
-def _begin_chat(
-    setup: Setup, model: Any, prompt: Any, stop: Any, options: Any, outlasts: bool = False
-) -> RunningStep:
-    described = model._get_ls_params(stop=stop, **options)
-    step = begin_model(setup, outlasts=outlasts)
-    describe(
-        step,
-        {
-            "model": described.get("ls_model_name"),
-            PROVIDER: described.get("ls_provider"),
-        },
-    )
-    if step.wants_content:
-        messages = model._convert_input(prompt).to_messages()
-        capture_prompt(step, [message.model_dump() for message in messages], options.get("tools"))
-    return step
+class _Chat(ReportedCall):
+    def __init__(self, setup: Setup, model: Any, prompt: Any, stop: Any, options: Any) -> None:
+        super().__init__(setup.begin)
+        self._model, self._prompt, self._stop, self._options = model, prompt, stop, options
+
+    def read_request(self, step: RunningStep) -> None:
+        about = self._model._get_ls_params(stop=self._stop, **self._options)
+        describe(step, {"model": about.get("ls_model_name"), PROVIDER: about.get("ls_provider")})
+        if step.wants_content:
+            messages = self._model._convert_input(self._prompt).to_messages()
+            said = [message.model_dump() for message in messages]
+            capture_prompt(step, said, self._options.get("tools"))
+
+    def read_answer(self, step: RunningStep, value: Any) -> None:
+        _read_messages(step, [generation.message for generation in value.generations])
 
 
-def _finish_chat(step: RunningStep, messages: list[Any]) -> None:
+class _Stream(_Chat):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._chunks: list[Any] = []
+
+    def yielded(self, value: Any) -> None:
+        super().yielded(value)
+        if self.is_on_the_wire:
+            return
+        # Without content, only the chunks that tell of the model or of usage are needed.
+        is_telling = value.usage_metadata or value.response_metadata
+        if not self._chunks or self.step.wants_content or is_telling:
+            self._chunks.append(value)
+
+    def read_answer(self, step: RunningStep, value: Any) -> None:
+        first, *rest = self._chunks
+        _read_messages(step, [first + rest if rest else first])
+
+
+def _read_messages(step: RunningStep, messages: list[Any]) -> None:
     usage = getattr(messages[0], "usage_metadata", None) or {}
     cached = usage.get("input_token_details") or {}
     about = messages[0].response_metadata
@@ -82,35 +93,6 @@ def _finish_chat(step: RunningStep, messages: list[Any]) -> None:
         step.annotate({"cached": True, "cost_usd": 0.0})
     if step.wants_content:
         capture_answer(step, [message.model_dump() for message in messages])
-    step.finish()
-
-
-class _Answer(Call):
-    def returned(self, value: Any) -> None:
-        _finish_chat(self.step, [generation.message for generation in value.generations])
-
-
-class _Stream(Call):
-    def __init__(self, step: RunningStep) -> None:
-        super().__init__(step)
-        self._chunks: list[Any] = []
-
-    def yielded(self, value: Any) -> None:
-        if not self._chunks:
-            seconds = (self.step.run.now_ns() - self.step.start_ns) / 1e9
-            describe(self.step, {"first_token_seconds": seconds})
-        # Without content, only the chunks that tell of the model or of usage are needed.
-        if (
-            not self._chunks
-            or self.step.wants_content
-            or value.usage_metadata
-            or value.response_metadata
-        ):
-            self._chunks.append(value)
-
-    def returned(self, value: Any) -> None:
-        first, *rest = self._chunks
-        _finish_chat(self.step, [first + rest if rest else first])
 
 
 def trace_tools(setup: Setup) -> None:

@@ -1,0 +1,152 @@
+"""Requests, answers and bodies, in terms that belong to no HTTP client."""
+
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+MAX_BODY_BYTES = 256 * 2**20
+
+Decode = Callable[[bytes, str], bytes]
+"""Undoes a ``content-encoding``. Each client has its own, for the encodings that it accepts."""
+
+
+class Request(NamedTuple):
+    """Where a request goes. ``target`` is the path and the query, as they are sent."""
+
+    method: str
+    scheme: str
+    host: str
+    port: int | None
+    target: str
+
+    @classmethod
+    def to(cls, method: str, url: str) -> "Request":
+        parts = urlsplit(url)
+        target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+        return cls(method, parts.scheme, parts.hostname or "", parts.port, target)
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.real_port}{self.target}"
+
+    @property
+    def real_port(self) -> int:
+        return self.port or (443 if self.scheme in ("https", "wss") else 80)
+
+
+MakeError = Callable[[str], BaseException]
+
+
+class Answer(NamedTuple):
+    """A reply that is given in the server's place.
+
+    Attributes:
+        status: 0 if the request is to fail before any reply.
+        failure: How it fails after the last chunk. Each client raises its own exception for that.
+    """
+
+    status: int
+    headers: Mapping[str, str] = {}
+    chunks: Sequence[bytes] = ()
+    failure: Literal["timeout", "connection"] | None = None
+
+    def error(self, timeout: MakeError, broken: MakeError) -> BaseException:
+        return timeout("timed out") if self.failure == "timeout" else broken("connection lost")
+
+    def raise_if_unanswered(self, timeout: MakeError, broken: MakeError) -> None:
+        if not self.status:
+            raise self.error(timeout, broken)
+
+    def body(self, timeout: MakeError, broken: MakeError) -> Iterator[bytes]:
+        yield from self.chunks
+        if self.failure is not None:
+            raise self.error(timeout, broken)
+
+
+async def one_by_one(chunks: Iterable[bytes]) -> AsyncGenerator[bytes]:
+    for chunk in chunks:
+        yield chunk
+
+
+def header_of(headers: Any, name: str) -> str | None:
+    """A request's header, from a mapping or from pairs, whose text may be bytes in any case."""
+    for key, value in headers.items() if hasattr(headers, "items") else headers:
+        if _as_text(key).lower() == name:
+            return _as_text(value)
+    return None
+
+
+def _as_text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+class Sink:
+    """Takes a body's chunks as they pass, and keeps them up to a limit."""
+
+    def __init__(self, keeps: bool = True) -> None:
+        self._chunks: list[bytes] | None = [] if keeps else None
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        if self._chunks is not None:
+            self._chunks.append(chunk if type(chunk) is bytes else _as_bytes(chunk))
+            self._size += len(chunk)
+            if self._size > MAX_BODY_BYTES:
+                self._chunks = None
+
+    def take(self) -> bytes | None:
+        """All that came, or None if it was not kept."""
+        chunks, self._chunks = self._chunks, None
+        return None if chunks is None else b"".join(chunks)
+
+    def end(self) -> None:
+        """The body is whole."""
+
+    def close(self) -> None:
+        """The reader wants no more."""
+
+    def fail(self, error: BaseException) -> None:
+        """Reading raised this."""
+
+    def copying(self, chunks: Iterable[bytes]) -> Generator[bytes]:
+        try:
+            for chunk in chunks:
+                self.add(chunk)
+                yield chunk
+        except BaseException as error:
+            self.fail(error)
+            raise
+        self.end()
+
+    async def copying_async(self, chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
+        source = aiter(chunks)
+        try:
+            async for chunk in source:
+                self.add(chunk)
+                yield chunk
+        except BaseException as error:
+            self.fail(error)
+            raise
+        finally:
+            if isinstance(source, AsyncGenerator):
+                await source.aclose()
+        self.end()
+
+
+def _as_bytes(chunk: str | bytes | bytearray | memoryview) -> bytes:
+    """A copy, since the sender may fill its buffer anew."""
+    return chunk.encode(errors="replace") if isinstance(chunk, str) else bytes(chunk)
