@@ -8,7 +8,15 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .genai import AMOUNT_NAMES, MODEL_NAMES, RESPONSE_ID, declared_kind, is_model_call, model_of
+from .genai import (
+    AMOUNT_NAMES,
+    API,
+    MODEL_NAMES,
+    RESPONSE_ID,
+    declared_kind,
+    is_model_call,
+    model_of,
+)
 
 Amounts = dict[str, Any]
 
@@ -20,6 +28,8 @@ _BESIDE_INPUT = {
     "cache_creation_input_tokens": "cache_write_tokens",
     "cache_creation_tokens": "cache_write_tokens",
 }
+# The anthropic client's spans leave these tokens out of the totals.
+_COMPACTION_NAMES = {ours: f"anthropic.usage.compaction.{ours}" for ours in _TOTALS}
 _THEIRS = {name: ours for ours, names in AMOUNT_NAMES.items() for name in names}
 _OURS = {ours: ours for ours in AMOUNT_NAMES}
 _FOREIGN = _THEIRS | _OURS | _BESIDE_INPUT
@@ -122,6 +132,11 @@ def _reported(attributes: Mapping[str, Any], names: Mapping[str, str]) -> Amount
         is_anthropics = "input_tokens" in present and not present.isdisjoint(_BESIDE_INPUT)
         if is_anthropics or cached > amounts["input_tokens"]:
             amounts["input_tokens"] += cached
+    for ours, name in _COMPACTION_NAMES.items():
+        if ours in amounts and name in attributes:
+            amounts[ours] += round(_number(attributes[name]) or 0)
+    if amounts.get("reasoning_tokens", 0) > amounts.get("output_tokens", 2**53):
+        amounts["output_tokens"] += amounts["reasoning_tokens"]  # so it was left out of that count
     return amounts
 
 
@@ -193,6 +208,9 @@ def _remainder(
 ) -> Amounts:
     """What a report adds to those beneath it. Details that only it has are handed down to them."""
     attributes, amounts, beneath = reports[index].attributes, own[index], found[index]
+    on_the_wire = any(API in reports[call].attributes for call in beneath.direct_calls)
+    if on_the_wire and is_model_call(attributes):
+        return {}
     # A tool or an agent that ran inside a model's span made calls of its own.
     is_call = is_model_call(attributes) or _tokens(amounts) == _tokens(beneath.direct)
     counted = beneath.direct if is_call else beneath.all

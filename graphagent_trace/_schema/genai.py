@@ -121,7 +121,14 @@ AMOUNT_NAMES = {
 """Each of our amounts, with the conventions' names for it."""
 
 PRICED_APART = {
-    "hour_cache_write_tokens": ("gen_ai.usage.cache_write_1h.input_tokens",),
+    "hour_cache_write_tokens": (
+        "gen_ai.usage.cache_write_1h.input_tokens",
+        "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+    ),
+    "compaction_input_tokens": (
+        "gen_ai.usage.compaction.input_tokens",
+        "anthropic.usage.compaction.input_tokens",
+    ),
     "audio_input_tokens": ("gen_ai.usage.audio.input_tokens",),
     "audio_output_tokens": ("gen_ai.usage.audio.output_tokens",),
     "image_output_tokens": ("gen_ai.usage.image.output_tokens",),
@@ -169,6 +176,12 @@ EARLY_ENDS = frozenset(
 _FINISH_REASON_OF = {theirs: ours for ours, each in _FINISH_REASONS.items() for theirs in each}
 _ANY_TAG_NAME = frozenset().union(*_TAG_NAMES.values())
 _ANY_MODEL_NAME = ("model", *MODEL_NAMES)
+_ANSWERING_FIRST = tuple(sorted(_ANY_MODEL_NAME, key=lambda name: "response" not in name))
+_PRICED_APART_OF = {name: ours for ours, names in PRICED_APART.items() for name in names}
+_TIER_NAMES = (
+    *(TIER, "openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+    "anthropic.response.service_tier",
+)
 _OUTPUT_NAMES = frozenset(("output_tokens", *AMOUNT_NAMES["output_tokens"]))
 
 
@@ -200,14 +213,33 @@ def model_of(attributes: Mapping[str, Any]) -> str | None:
 
 
 def models_of(attributes: Mapping[str, Any]) -> Iterator[str]:
-    """Each name that a step gives its model, such as the one asked for and the one that replied."""
+    """Each name that a step gives its model: the one that answered, then the one asked for."""
     return (
-        name for key in _ANY_MODEL_NAME if (name := attributes.get(key)) and isinstance(name, str)
+        name for key in _ANSWERING_FIRST if (name := attributes.get(key)) and isinstance(name, str)
     )
 
 
 def provider_of(attributes: Mapping[str, Any]) -> str | None:
     return _first_text(attributes, PROVIDER_NAMES)
+
+
+def host_of(attributes: Mapping[str, Any]) -> str | None:
+    return _first_text(attributes, (HOST,))
+
+
+def tier_of(attributes: Mapping[str, Any]) -> str | None:
+    """The service tier that answered, such as ``"flex"`` or ``"priority"``."""
+    tier = _first_text(attributes, _TIER_NAMES)
+    return tier and tier.lower().removeprefix("on_demand_")  # as Vertex names them
+
+
+def priced_apart(attributes: Mapping[str, Any]) -> dict[str, float]:
+    """Those counts of `PRICED_APART` that a step has."""
+    return {
+        _PRICED_APART_OF[name]: count
+        for name in _PRICED_APART_OF.keys() & attributes.keys()
+        if type(count := attributes[name]) is int and 0 < count < 2**53
+    }
 
 
 def finish_reason(spelling: str) -> str:

@@ -41,7 +41,7 @@ class Spending:
 
     def __init__(self, meter: Meter, labels: Labels) -> None:
         self.labels = labels
-        self._unpriced: set[str] = set()
+        self._warned: set[tuple[str, bool]] = set()
         self._start_afresh()
         _all.add(self)
         meter.create_observable_counter(
@@ -50,12 +50,19 @@ class Spending:
         meter.create_observable_counter(
             "graphagent.cost", [self._observe_cost], "{USD}", "Dollars, recorded or estimated"
         )
+        meter.create_observable_counter(
+            "graphagent.unpriced_calls",
+            [self._observe_unpriced],
+            "{call}",
+            "Calls that the cost leaves out",
+        )
 
     def _start_afresh(self) -> None:
         self._backlog: deque[tuple[RunUsage, Step | None]] = deque()
         self._open: set[RunUsage] = set()
         self._tokens: Counter[_Series] = Counter()
         self._cost: Counter[_Series] = Counter()
+        self._unpriced: Counter[_Series] = Counter()
         self._lock = Lock()
 
     def add(self, run: RunUsage, step: Step | None) -> None:
@@ -70,6 +77,9 @@ class Spending:
 
     def _observe_cost(self, _options: CallbackOptions) -> list[Observation]:
         return self._observe(self._cost)
+
+    def _observe_unpriced(self, _options: CallbackOptions) -> list[Observation]:
+        return self._observe(self._unpriced)
 
     def _observe(self, totals: Counter[_Series]) -> list[Observation]:
         self._catch_up()
@@ -110,11 +120,13 @@ class Spending:
             self._tokens[(*series, ("type", kind))] += count
         if usage.cost_usd is not None:
             self._cost[series] += usage.cost_usd  # type: ignore[assignment]
-        elif usage.unpriced and model != OTHER and model not in self._unpriced:
-            self._unpriced.add(model)
-            logger.warning(
-                "Metrics: %r has no known price, so graphagent.cost leaves it out", model
-            )
+        if not usage.unpriced:
+            return
+        self._unpriced[(*series, ("reason", "no usage" if usage.unreported else "no price"))] += 1
+        if model != OTHER and (model, usage.unreported) not in self._warned:
+            self._warned.add((model, usage.unreported))
+            lack = "a call that reported no usage" if usage.unreported else "no known price"
+            logger.warning("Metrics: %r has %s, so graphagent.cost leaves it out", model, lack)
 
 
 def _caller(step: Step, steps: dict[int, Step]) -> Step:

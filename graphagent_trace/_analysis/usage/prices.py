@@ -8,10 +8,30 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
+from ..._schema import genai
+from .list_prices import find_model
 
-_KEYS = ("input", "output", "cache_read", "cache_write")
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice, PriceCalculation
+
+_KEYS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+_US_ONLY_FACTOR = 1.1  # Anthropic's, for a call that was kept to the United States
+_MOST_MODELS = 10_000  # that are remembered; a reply may name any
+
+# Each rate's name in genai-prices, and the rate that stands in where a model has none.
+_LISTED = {
+    "input": ("input_mtok", None),
+    "output": ("output_mtok", None),
+    "cache_read": ("cache_read_mtok", "input"),
+    "cache_write": ("cache_write_mtok", "input"),
+    "cache_write_1h": ("cache_write_1h_mtok", "cache_write"),
+    "reasoning": ("output_reasoning_mtok", "output"),
+    "audio_input": ("input_audio_mtok", "input"),
+    "audio_output": ("output_audio_mtok", "output"),
+    "image_output": ("output_image_mtok", "output"),
+    "thousand_searches": ("web_searches_kcount", None),
+    "thousand_calls": ("requests_kcount", None),
+}
 
 
 class _Rates(NamedTuple):
@@ -21,21 +41,45 @@ class _Rates(NamedTuple):
     output: float
     cache_read: float
     cache_write: float
+    cache_write_1h: float
     reasoning: float
-    per_call: float = 0.0
+    audio_input: float
+    audio_output: float
+    image_output: float
+    thousand_searches: float
+    thousand_calls: float
     above: int = -1
 
-    def cost(self, amounts: Mapping[str, float]) -> float:
+    @classmethod
+    def of(cls, given: Mapping[str, float], above: int = -1) -> "_Rates":
+        rates: dict[str | None, float] = {}
+        for name, (_, other) in _LISTED.items():
+            rates[name] = given.get(name, rates.get(other, 0.0))
+        return cls._make((*rates.values(), above))
+
+    def cost(self, amounts: Mapping[str, float], apart: Mapping[str, float]) -> float:
+        """``apart`` has those of the tokens that are priced apart, and the searches."""
         read, written = amounts.get("cache_read_tokens", 0), amounts.get("cache_write_tokens", 0)
         reasoning = amounts.get("reasoning_tokens", 0)
+        fresh = max(amounts.get("input_tokens", 0) - read - written, 0)
+        said = max(amounts.get("output_tokens", 0) - reasoning, 0)
         millionths = (
-            max(amounts.get("input_tokens", 0) - read - written, 0) * self.input
+            fresh * self.input
             + read * self.cache_read
             + written * self.cache_write
-            + max(amounts.get("output_tokens", 0) - reasoning, 0) * self.output
+            + said * self.output
             + reasoning * self.reasoning
         )
-        return millionths / 1e6 + self.per_call
+        if apart:
+            for name, among, rate, usual in (
+                ("hour_cache_write_tokens", written, self.cache_write_1h, self.cache_write),
+                ("audio_input_tokens", fresh, self.audio_input, self.input),
+                ("audio_output_tokens", said, self.audio_output, self.output),
+                ("image_output_tokens", said, self.image_output, self.output),
+            ):
+                millionths += min(apart.get(name, 0), among) * (rate - usual)
+        thousandths = self.thousand_calls + apart.get("web_searches", 0) * self.thousand_searches
+        return millionths / 1e6 + thousandths / 1e3
 
 
 class Prices:
@@ -46,65 +90,70 @@ class Prices:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._own = {} if path is None else _read(Path(path))
-        self._models: dict[tuple[str, str | None], ModelInfo | None] = {}
-        self._tiers: dict[int, list[_Rates]] = {}  # by the id of a price that `_models` keeps alive
+        self._models: dict[tuple[str, str | None, str | None], PriceCalculation | None] = {}
+        # By the id of a price that genai-prices keeps alive, the service tier and the day.
+        self._sizes: dict[tuple[int, str | None, int], list[_Rates]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_own": self._own, "_models": {}, "_tiers": {}}  # ids mean nothing elsewhere
+        return {"_own": self._own, "_models": {}, "_sizes": {}}  # ids mean nothing elsewhere
 
     def cost(
-        self, names: Iterable[str], provider: str | None, time_ns: int, amounts: Mapping[str, float]
+        self, attributes: Mapping[str, Any], time_ns: int, amounts: Mapping[str, float]
     ) -> float | None:
-        """Dollars for one call's tokens, or None if none of its model's names has a price."""
-        names = [name.lower() for name in names]
+        """Dollars for one call's tokens, or None if the model that answered has no price."""
+        names = [name.lower() for name in genai.models_of(attributes)]
+        apart = genai.priced_apart(attributes)
         for name in names:
             if name in self._own:
-                return self._own[name].cost(amounts)
-        for name in names:
-            if (name, provider) not in self._models:
-                self._models[name, provider] = _find_model(name, provider)
-            if model := self._models[name, provider]:
-                price = model.get_prices(datetime.fromtimestamp(time_ns // 10**9, UTC))
-                if id(price) not in self._tiers:
-                    self._tiers[id(price)] = _tiers(price)
-                for rates in self._tiers[id(price)]:
-                    if amounts.get("input_tokens", 0) > rates.above:
-                        return rates.cost(amounts)
+                return self._own[name].cost(amounts, apart)
+        if not (listed := self._listed(names, attributes)):
+            return None
+        # A compaction is a request of its own, and the price for a size goes by the request.
+        compacted = apart.get("compaction_input_tokens", 0)
+        size = max(amounts.get("input_tokens", 0) - compacted, compacted)
+        for rates in self._by_size(listed, time_ns, genai.tier_of(attributes)):
+            if size > rates.above:
+                factor = _US_ONLY_FACTOR if attributes.get(genai.REGION) == "us" else 1
+                return rates.cost(amounts, apart) * factor
         return None
 
+    def _listed(self, names: list[str], attributes: Mapping[str, Any]) -> "PriceCalculation | None":
+        provider, host = genai.provider_of(attributes), genai.host_of(attributes)
+        if provider == "aws.bedrock":  # only the id that was asked for tells a regional price
+            names = names[::-1]
+        else:  # another name counts only if it is a spelling of the answering model's
+            names = [name for name in names if name in names[0] or names[0] in name]
+        for name in names:
+            if (key := (name, provider, host)) not in self._models:
+                if len(self._models) > _MOST_MODELS:
+                    self._models = {}
+                self._models[key] = find_model(*key)
+            if found := self._models.get(key):
+                return found
+        return None
 
-def _find_model(name: str, provider: str | None) -> "ModelInfo | None":
-    from genai_prices import Usage, calc_price  # which takes longer than most commands do
-
-    # One provider's client often calls another's model, and routers write "provider/model".
-    guesses = [(name, provider), (name, None)]
-    for separator in "/:":
-        prefix, _, rest = name.partition(separator)
-        if rest:
-            guesses.append((rest, prefix))
-    for model, provider_id in dict.fromkeys(guesses):
-        try:
-            return calc_price(Usage(), model, provider_id=provider_id).model
-        except LookupError:
-            continue
-    return None
+    def _by_size(self, listed: "PriceCalculation", time_ns: int, tier: str | None) -> list[_Rates]:
+        when = datetime.fromtimestamp(time_ns // 10**9, UTC)
+        price = listed.model.get_prices(when)
+        key = (id(price), tier, when.toordinal() if tier else 0)
+        if key not in self._sizes:
+            if tier:
+                context = dict.fromkeys(("service_tier", "speed", "processing"), tier)
+                price = listed.model.get_prices(when, context)
+            self._sizes[key] = _sizes(price)
+        return self._sizes[key]
 
 
-def _tiers(price: "ModelPrice") -> list[_Rates]:
+def _sizes(price: "ModelPrice") -> list[_Rates]:
     """The rates for each size of call, the largest first. Empty if tokens have no price."""
     if price.input_mtok is None and price.output_mtok is None:
         return []
-    listed = (
-        price.input_mtok,
-        price.output_mtok,
-        price.input_mtok if price.cache_read_mtok is None else price.cache_read_mtok,
-        price.input_mtok if price.cache_write_mtok is None else price.cache_write_mtok,
-        price.output_mtok if price.output_reasoning_mtok is None else price.output_reasoning_mtok,
-    )
-    starts = {tier.start for each in listed for tier in getattr(each, "tiers", ())}
-    per_call = _rate(price.requests_kcount, 0) / 1000
+    listed = {ours: getattr(price, theirs) for ours, (theirs, _) in _LISTED.items()}
+    starts = {tier.start for each in listed.values() for tier in getattr(each, "tiers", ())}
     return [
-        _Rates._make((*(_rate(each, above) for each in listed), per_call, above))
+        _Rates.of(
+            {name: _rate(each, above) for name, each in listed.items() if each is not None}, above
+        )
         for above in sorted({-1, *starts}, reverse=True)
     ]
 
@@ -157,5 +206,4 @@ def _own_rates(model: str, table: Mapping[str, Any]) -> _Rates:
     for key in ("input", "output"):
         if key not in table:
             raise ValueError(f"{model!r} has no {key}; write {key} = 0 if those tokens are free")
-    read, written = (table.get(key, table["input"]) for key in ("cache_read", "cache_write"))
-    return _Rates(table["input"], table["output"], read, written, reasoning=table["output"])
+    return _Rates.of(table)

@@ -21,6 +21,7 @@ class Calls(Struct, gc=False, array_like=True):
         node, kind, service: Of the steps that reported the usage.
         caller: The node inside which they ran.
         estimated, unpriced, timed: How many had an estimated cost, none, or a time to first token.
+        unreported: How many of the unpriced lack some or all of their tokens.
     """
 
     node: str = ""
@@ -39,6 +40,7 @@ class Calls(Struct, gc=False, array_like=True):
     timed: int = 0
     first_token_ns: int = 0
     picodollars: int = 0
+    unreported: int = 0
 
 
 CALL_NAMES = Calls.__struct_fields__.index("count")
@@ -54,6 +56,8 @@ class Spend(Struct, frozen=True, kw_only=True):
         reasoning_tokens: Part of ``output_tokens``.
         cost_estimated: Whether any of ``cost_usd`` was worked out from a list of prices.
         unpriced_models: The models with calls whose cost is unknown, and so is left out.
+        unreported_models: Those of them with calls that reported no usage, so that the tokens
+            fall short too.
         first_token_seconds: The mean of the calls that recorded it.
     """
 
@@ -67,6 +71,7 @@ class Spend(Struct, frozen=True, kw_only=True):
     cost_estimated: bool = False
     unpriced_models: tuple[str, ...] = ()
     first_token_seconds: float | None = None
+    unreported_models: tuple[str, ...] = ()
 
     @property
     def tokens(self) -> int:
@@ -82,6 +87,11 @@ class Spend(Struct, frozen=True, kw_only=True):
     def whole_cost(self) -> float | None:
         """``known_cost``, unless that leaves out some calls."""
         return None if self.unpriced_models else self.known_cost
+
+    @property
+    def whole_tokens(self) -> int | None:
+        """``tokens``, unless that leaves out some calls."""
+        return None if self.unreported_models else self.tokens
 
 
 def calls_of(run: Run) -> list[Calls]:
@@ -104,8 +114,9 @@ def calls_of(run: Run) -> list[Calls]:
         if usage.cost_usd is not None:
             calls.picodollars += round(usage.cost_usd * _PICO)
             calls.estimated += usage.estimated
-        elif usage.unpriced:
+        if usage.unpriced:
             calls.unpriced += 1
+            calls.unreported += usage.unreported
         if usage.first_token_seconds is not None:
             calls.timed += 1
             calls.first_token_ns += round(usage.first_token_seconds * 1e9)
@@ -125,7 +136,7 @@ def _callers(run: Run, used: list[tuple[Step, Usage]]) -> dict[int | None, Step]
 def spend_of(all_calls: Iterable[Calls]) -> Spend:
     count = inputs = outputs = cache_read = cache_write = reasoning = 0
     estimated = timed = first_token_ns = picodollars = 0
-    unpriced = set()
+    unpriced, unreported = set(), set()
     for calls in all_calls:
         count += calls.count
         inputs += calls.input_tokens
@@ -139,6 +150,8 @@ def spend_of(all_calls: Iterable[Calls]) -> Spend:
         picodollars += calls.picodollars
         if calls.unpriced:
             unpriced.add(calls.model or UNNAMED_MODEL)
+        if calls.unreported:
+            unreported.add(calls.model or UNNAMED_MODEL)
     return Spend(
         calls=count,
         input_tokens=inputs,
@@ -149,13 +162,26 @@ def spend_of(all_calls: Iterable[Calls]) -> Spend:
         cost_usd=picodollars / _PICO,
         cost_estimated=estimated > 0,
         unpriced_models=tuple(sorted(unpriced)),
+        unreported_models=tuple(sorted(unreported)),
         first_token_seconds=first_token_ns / timed / 1e9 if timed else None,
     )
 
 
-def cost_notes(estimated: bool, unpriced_models: Iterable[str]) -> Iterator[str]:
+def cost_notes(
+    estimated: bool, unpriced_models: Iterable[str], unreported_models: Iterable[str] = ()
+) -> Iterator[str]:
     if estimated:
         yield "Where no cost was recorded, it is estimated from a list of prices."
-    if names := sorted(set(unpriced_models)):
-        shown = ", ".join(names[:10]) + ", …" * (len(names) > 10)
-        yield f"No price is known for {shown}, so cost leaves out those calls. See --prices."
+    unreported = set(unreported_models)
+    if unpriced := set(unpriced_models) - unreported:
+        names = _some(unpriced)
+        yield f"No price is known for {names}, so cost leaves out those calls. See --prices."
+    if unreported:
+        yield (
+            f"Some calls to {_some(unreported)} reported no usage, so tokens and cost are lower "
+            'bounds. OpenAI\'s streams need stream_options={"include_usage": True}.'
+        )
+
+
+def _some(models: set[str]) -> str:
+    return ", ".join(sorted(models)[:10]) + ", …" * (len(models) > 10)

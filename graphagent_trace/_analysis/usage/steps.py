@@ -8,8 +8,9 @@ from msgspec import Struct, structs
 
 from ..._model.run import Run, Step
 from ..._schema.counting import Amounts, Report, annotated_usage, has_conventional_usage, own_usage
-from ..._schema.genai import is_model_call, model_of, models_of, provider_of
+from ..._schema.genai import REPLAYED, is_model_call, model_of
 from .prices import Prices
+from .unreported import unreported_calls
 
 UNNAMED_MODEL = "(unnamed model)"
 
@@ -21,6 +22,7 @@ class Usage(Struct, frozen=True, gc=False):
         input_tokens: With the cached ones, as ``output_tokens`` is with those of reasoning.
         cost_usd: None if it was not recorded and the model has no known price.
         estimated: Whether the cost comes from a list of prices.
+        unreported: Whether the provider left out some or all of the call's tokens.
     """
 
     model: str | None = None
@@ -32,6 +34,7 @@ class Usage(Struct, frozen=True, gc=False):
     first_token_seconds: float | None = None
     cost_usd: float | None = None
     estimated: bool = False
+    unreported: bool = False
 
     @property
     def tokens(self) -> int:
@@ -39,8 +42,8 @@ class Usage(Struct, frozen=True, gc=False):
 
     @property
     def unpriced(self) -> bool:
-        """Whether a sum of costs leaves these tokens out."""
-        return self.cost_usd is None and self.tokens > 0
+        """Whether a sum of costs falls short by some or all of this call's."""
+        return self.unreported or (self.cost_usd is None and self.tokens > 0)
 
 
 def usage_of(run: Run, *, estimate: bool = True) -> dict[int, Usage]:
@@ -56,23 +59,30 @@ def steps_with_usage(run: Run, *, estimate: bool = True) -> list[tuple[Step, Usa
     prices = run.prices or _default_prices()
     by_id: dict[int | None, Step] = {}
     used = []
-    for step, amounts in _own_amounts(run):
+    own = _own_amounts(run)
+    unreported = {step.id: step for step in unreported_calls(run.steps, own)}
+    if unreported:
+        counted = {step.id for step, _ in own}
+        own += ((step, {}) for step in unreported.values() if step.id not in counted)
+        own.sort(key=lambda pair: pair[0].id)
+    for step, amounts in own:
         attributes = step.attributes
         if (model := model_of(attributes)) is None:
             by_id = by_id or {each.id: each for each in run.steps}
             if (parent := by_id.get(step.parent)) and is_model_call(parent.attributes):
                 attributes, model = parent.attributes, model_of(parent.attributes)
-        usage = Usage(model, **amounts)
-        if usage.cost_usd is None and estimate and model and usage.tokens:
-            names, provider = models_of(attributes), provider_of(attributes)
-            if (cost := prices.cost(names, provider, step.start_ns, amounts)) is not None:
-                usage = structs.replace(usage, cost_usd=cost, estimated=True)
+        usage = Usage(model, **amounts, unreported=step.id in unreported)
+        if REPLAYED in attributes:
+            usage = structs.replace(usage, cost_usd=0.0, unreported=False)
+        elif usage.cost_usd is None and estimate and model and usage.tokens:
+            cost = prices.cost(attributes, step.start_ns, amounts)
+            usage = structs.replace(usage, cost_usd=cost, estimated=cost is not None)
         used.append((step, usage))
     return used
 
 
 def unpriced_models(usages: Iterable[Usage]) -> list[str]:
-    """The models whose tokens a sum of these costs leaves out."""
+    """The models with calls that a sum of these costs leaves out."""
     return sorted({usage.model or UNNAMED_MODEL for usage in usages if usage.unpriced})
 
 

@@ -86,6 +86,9 @@ class Messages(Api):
             cache_read_tokens=read,
             cache_write_tokens=written,
             hour_cache_write_tokens=total(*hour),
+            compaction_input_tokens=total(
+                *(each.get("input_tokens") for each in rounds if each.get("type") == "compaction")
+            ),
             reasoning_tokens=field(usage.get("output_tokens_details"), "thinking_tokens"),
             web_searches=field(usage.get("server_tool_use"), "web_search_requests"),
             cost_usd=billed(usage),

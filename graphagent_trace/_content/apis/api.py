@@ -30,6 +30,7 @@ class Facts(NamedTuple):
     cache_read_tokens: Any = None
     cache_write_tokens: Any = None
     hour_cache_write_tokens: Any = None
+    compaction_input_tokens: Any = None
     reasoning_tokens: Any = None
     audio_input_tokens: Any = None
     audio_output_tokens: Any = None
