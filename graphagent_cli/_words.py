@@ -53,6 +53,11 @@ def usage_columns(spends: Sequence[Spend]) -> dict[str, list[str]]:
         "reasoning": [spend.reasoning_tokens for spend in spends],
     }
     columns = {name: [f"{n:,}" if n else "-" for n in column] for name, column in counts.items()}
+    for name in ("input", "output"):
+        marks = ("+?" * bool(spend.unreported_models) for spend in spends)
+        columns[name] = [
+            (cell + mark).replace("-+", "") for cell, mark in zip(columns[name], marks, strict=True)
+        ]
     columns["cost"] = list(map(cost_in_words, spends))
     columns["first token"] = [duration(spend.first_token_seconds) for spend in spends]
     return {name: column for name, column in columns.items() if set(column) - {"-"}}
@@ -68,6 +73,8 @@ def usage_in_words(spend: Spend) -> str:
     if spend.tokens:
         words.append(tokens(spend.input_tokens, "tokens in", cache))
         words.append(tokens(spend.output_tokens, "out", {"reasoning": spend.reasoning_tokens}))
+    if spend.unreported_models:
+        words.append("some usage not reported" if spend.tokens else "no usage reported")
     if spend.known_cost is not None:
         words.append(cost_in_words(spend))
     if spend.first_token_seconds is not None:

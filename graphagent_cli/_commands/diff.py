@@ -50,6 +50,8 @@ class Gate(NamedTuple):
             near = [name for name in nearest(self.score, side.scored) if name != self.score]
             doubt = f"fewer than {FEWEST_RUNS} runs have a number, true or false for {self.score}"
             return doubt + (f" (nearest: {', '.join(near)})" if near else "")
+        if side.unreported_models:
+            return f"some calls to {', '.join(sorted(side.unreported_models))} reported no usage"
         if not side.with_usage:
             return "no run has tokens or cost"
         if self.kind == "cost" and side.unpriced_models:

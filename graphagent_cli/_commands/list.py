@@ -102,7 +102,8 @@ def _print_all(runs: list[RunSummary]) -> None:
     names = {"name", *(run.name for run in runs)}
     _print_table(rows, min(max(map(cells, names)), NAME_WIDTH), widths)
     unpriced = (model for spend in spends for model in spend.unpriced_models)
-    for note in cost_notes(any(spend.cost_estimated for spend in spends), unpriced):
+    unreported = (model for spend in spends for model in spend.unreported_models)
+    for note in cost_notes(any(spend.cost_estimated for spend in spends), unpriced, unreported):
         click.secho(printable(note), dim=True, err=True)
 
 

@@ -93,7 +93,9 @@ def _print_groups(groups: list[RunGroup], field: str, limit: int) -> None:
     if len(score_names) > _MOST_SCORE_COLUMNS:
         notes.append("There are more scores; see --json.")
     unpriced = (model for group in groups for model in group.unpriced_models)
-    print_notes([*notes, *cost_notes(any(group.cost_estimated for group in groups), unpriced)])
+    unreported = (model for group in groups for model in group.unreported_models)
+    estimated = any(group.cost_estimated for group in groups)
+    print_notes([*notes, *cost_notes(estimated, unpriced, unreported)])
 
 
 def _score_in_words(score: ScoreStats) -> str:

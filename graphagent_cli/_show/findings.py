@@ -31,6 +31,7 @@ def _as_spend(usage: Usage) -> Spend:
         cost_usd=usage.cost_usd or 0.0,
         cost_estimated=usage.estimated,
         unpriced_models=(usage.model or UNNAMED_MODEL,) if usage.unpriced else (),
+        unreported_models=(usage.model or UNNAMED_MODEL,) if usage.unreported else (),
     )
 
 

@@ -104,7 +104,11 @@ def _caveats(findings: Findings) -> Iterator[str]:
     run = findings.run
     caveats = [
         *(note for note in run.notes if note != GUESSED_ORDER),  # said below, for any source
-        *cost_notes(findings.spend.cost_estimated, findings.spend.unpriced_models),
+        *cost_notes(
+            findings.spend.cost_estimated,
+            findings.spend.unpriced_models,
+            findings.spend.unreported_models,
+        ),
     ]
     if uncounted := _calls_without_tokens(findings):
         caveats.append(f"Usage leaves out {counted(uncounted, 'model call')} with no token count.")

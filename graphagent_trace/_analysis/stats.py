@@ -303,7 +303,10 @@ class _Totals:
                 ErrorGroup(*cause[:3], message, count, trace_id, run, step)
                 for cause, count, (_, trace_id, run, step, message) in self.errors.top()
             ),
-            notes=(*self._notes(), *cost_notes(spend.cost_estimated, spend.unpriced_models)),
+            notes=(
+                *self._notes(),
+                *cost_notes(spend.cost_estimated, spend.unpriced_models, spend.unreported_models),
+            ),
             cancelled_runs=self.cancelled,
             models=_spend_by((each.model or UNNAMED_MODEL, each) for each in calls),
             callers=_spend_by((each.caller, each) for each in calls),

@@ -8,7 +8,7 @@ from typing import cast
 from .fields import (
     NUMBER_COLUMNS,
     TIME_FIELDS,
-    WHOLE_COST,
+    WHOLE_OF,
     Value,
     checked_field,
     composed,
@@ -43,7 +43,7 @@ class Condition:
         number = None if quoted else number_of(typed)
         if field in NUMBER_COLUMNS:
             number = _amount(field, self.text)
-        reads = WHOLE_COST if field == "cost" and op not in (">", ">=") else self.field
+        reads = self.field if op in (">", ">=") else WHOLE_OF.get(field, self.field)
         if op in ORDERS:
             order = cast(Order, op)
             test = TextIs(order, self.text) if number is None else NumberIs(order, number)

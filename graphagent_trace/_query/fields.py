@@ -29,9 +29,12 @@ TAG, SCORE, ATTRIBUTE = PREFIXES = "tag.", "score.", "attribute."
 TIME_FIELDS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d"}
 REPLAY_TAG = "replay.of"
 
-# Fields that users cannot name. A cost that leaves out some calls is a lower bound: it can exceed
-# a sum, but no more. So other conditions on cost read WHOLE_COST.
-WHOLE_COST, TRACE, CAUSE, ATTRIBUTE_NAMES = _UNNAMED = "whole_cost", "trace", "cause", "attributes"
+# Fields that users cannot name. A total that leaves out some calls is a lower bound: it can exceed
+# a sum, but no more. So other conditions on it read the whole one.
+WHOLE_COST, TRACE, CAUSE, ATTRIBUTE_NAMES = "whole_cost", "trace", "cause", "attributes"
+WHOLE_TOKENS = "whole_tokens"
+_UNNAMED = (WHOLE_COST, WHOLE_TOKENS, TRACE, CAUSE, ATTRIBUTE_NAMES)
+WHOLE_OF = {"cost": WHOLE_COST, "tokens": WHOLE_TOKENS}
 CALLER = "caller"
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -82,6 +85,9 @@ def _error_types(run: RunSummary) -> list[Value]:
 NUMBER_COLUMNS: dict[str, Callable[[RunSummary], float | None]] = {
     "duration": lambda run: run.duration,
     "tokens": lambda run: min(run.spend.tokens, 2**63 - 1) if run.calls else None,
+    WHOLE_TOKENS: lambda run: (
+        None if run.spend.unreported_models else NUMBER_COLUMNS["tokens"](run)
+    ),
     "cost": lambda run: run.spend.known_cost,
     WHOLE_COST: lambda run: run.spend.whole_cost,
 }

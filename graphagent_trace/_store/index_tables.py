@@ -24,7 +24,7 @@ from .rows import rows_of
 T = TypeVar("T")
 
 INDEX_NAME = ".index.sqlite"
-INDEX_VERSION = 4
+INDEX_VERSION = 5
 LOCK_SECONDS = 1.0
 
 # Where a run came from, in the order in which copies of it give way. The first and the last are

@@ -192,7 +192,8 @@ class _Finder:
         spent = [self._usage[step_id] for step_id in dropped if step_id in self._usage]
         notes = list(notes)
         notes += [
-            f"The cost leaves out {m}, whose price is unknown." for m in unpriced_models(spent)
+            f"The cost leaves out calls to {m}, whose price or usage is unknown."
+            for m in unpriced_models(spent)
         ]
         if any(usage.estimated for usage in spent):
             notes.append("The cost is estimated from a list of prices.")

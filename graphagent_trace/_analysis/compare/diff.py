@@ -278,4 +278,8 @@ def _notes(old: Side, new: Side) -> Iterator[str]:
         )
     if old.guessed or new.guessed:
         yield guessed_order_note(old.guessed + new.guessed, old.count + new.count)
-    yield from cost_notes(old.estimated or new.estimated, old.unpriced_models | new.unpriced_models)
+    yield from cost_notes(
+        old.estimated or new.estimated,
+        old.unpriced_models | new.unpriced_models,
+        old.unreported_models | new.unreported_models,
+    )

@@ -45,7 +45,7 @@ class Side:
         count, partial, guessed: How many runs there were, how many of them were partial, and in
             how many the order of steps was guessed.
         with_usage, scored: How many had tokens or cost; and a number for each score.
-        estimated, unpriced_models: As in `Spend`.
+        estimated, unpriced_models, unreported_models: As in `Spend`.
         sample: The measures, by number, of at most `MOST_RUNS` runs, chosen evenly.
         origins: How many runs failed because of each node.
         timelines: Some of the runs themselves, to replay.
@@ -56,6 +56,7 @@ class Side:
         self.scored: Counter[str] = Counter()
         self.estimated = False
         self.unpriced_models: set[str] = set()
+        self.unreported_models: set[str] = set()
         self.sample: list[tuple[array[int], array[float]]] = []
         self.origins: Counter[Name] = Counter()
         self.timelines: list[Timeline] = []
@@ -71,6 +72,7 @@ class Side:
             self.with_usage += bool(spend.tokens or spend.cost_usd)
             self.estimated |= spend.cost_estimated
             self.unpriced_models.update(spend.unpriced_models)
+            self.unreported_models.update(spend.unreported_models)
             if run.failed and (origin := failure_origin(run)):
                 self.origins[names_of(run).get(origin.id) or Name(run.name, None)] += 1
             if room > 0:
@@ -135,7 +137,7 @@ def _measures(index: RunIndex) -> dict[Measure, float]:
 
 
 def _usage_measures(calls: list[Calls]) -> dict[Measure, float]:
-    """A cost that is not wholly known is NaN, so that it never passes for a small one."""
+    """A total that is not wholly known is NaN, so that it never passes for a small one."""
     by_caller: defaultdict[Name | None, list[Calls]] = defaultdict(list)
     for each in calls:
         by_caller[None].append(each)
@@ -143,7 +145,7 @@ def _usage_measures(calls: list[Calls]) -> dict[Measure, float]:
     found: dict[Measure, float] = {}
     for node, own in by_caller.items():
         spend = spend_of(own)
-        found[Measure("tokens", node)] = spend.tokens
+        found[Measure("tokens", node)] = nan if spend.unreported_models else spend.tokens
         found[Measure("cost", node)] = nan if spend.unpriced_models else spend.cost_usd
         for each in own:
             if each.model is not None:

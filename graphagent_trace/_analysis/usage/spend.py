@@ -88,11 +88,6 @@ class Spend(Struct, frozen=True, kw_only=True):
         """``known_cost``, unless that leaves out some calls."""
         return None if self.unpriced_models else self.known_cost
 
-    @property
-    def whole_tokens(self) -> int | None:
-        """``tokens``, unless that leaves out some calls."""
-        return None if self.unreported_models else self.tokens
-
 
 def calls_of(run: Run) -> list[Calls]:
     used = steps_with_usage(run)
