@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+GITIGNORE = ".gitignore"
+
 
 def owner_only(path: str, flags: int) -> int:
     """An ``opener`` for `open`: a file that it makes can be read by its owner alone."""
@@ -21,7 +23,7 @@ def make_folder(folder: Path) -> None:
         if folder.name != ".graphagent":  # which is ours, whoever made it
             return
     # A write that matters more follows, and reports a full or read-only disk.
-    with suppress(OSError), open(folder / ".gitignore", "xb", opener=owner_only) as file:
+    with suppress(OSError), open(folder / GITIGNORE, "xb", opener=owner_only) as file:
         file.write(b"*\n")
 
 

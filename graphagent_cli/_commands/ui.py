@@ -2,6 +2,7 @@
 
 import signal
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import click
 
 from .._defaults import default_journal
+from .._redact import redact_option
 from .._terminal import printable
 
 
@@ -35,12 +37,14 @@ from .._terminal import printable
     type=int,
     help="The most that received spans may take on disk. The oldest are removed.",
 )
+@redact_option
 def command(
     sources: tuple[Path, ...],
     host: str,
     port: int,
     allowed_hosts: tuple[str, ...],
     max_bytes: int | None,
+    redact: Callable[[str], str] | None,
 ) -> None:
     """Serve a live page of the runs, and take OTLP over HTTP into the first SOURCE."""
     from .._server.guard import host_name
@@ -76,4 +80,4 @@ def command(
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that either one tidies up
         with suppress(KeyboardInterrupt):
             names = allowed_hosts if host == address else (*allowed_hosts, host)
-            serve_page(listener, [first, *others], names, max_bytes, announce)
+            serve_page(listener, [first, *others], names, max_bytes, redact, announce)

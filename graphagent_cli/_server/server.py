@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from graphagent_exporters._page.render import render_page
+from graphagent_trace._files import make_folder
 from graphagent_trace._store.sources import open_store
 from graphagent_trace._store.store import StoreOptions
 
@@ -52,12 +53,13 @@ def serve_page(
     sources: Sequence[Path],
     allowed_hosts: Sequence[str],
     max_bytes: int | None,
+    redact: Callable[[str], str] | None,
     on_ready: Callable[[], object],
 ) -> None:
     """Serves until it is interrupted. The first source, unless it is a file, takes OTLP."""
-    receiving = [] if sources[0].is_file() else receiver_routes(sources[0], max_bytes)
+    receiving = [] if sources[0].is_file() else receiver_routes(sources[0], max_bytes, redact)
     with suppress(OSError):  # the receiver says so, if anything is ever sent
-        sources[0].mkdir(parents=True, exist_ok=True)
+        make_folder(sources[0])
     with open_store(sources, StoreOptions(live=True)) as store, closing(Refresher(store)) as fresh:
         app = Starlette(routes=[*_page_routes(Answers(store, fresh)), *receiving])
         config = uvicorn.Config(

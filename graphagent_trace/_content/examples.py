@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from graphagent import State
 
 from .._model.assembly import as_runs
+from .._model.redaction import without_credentials
 from .._model.run import Run
 from .._schema.genai import EARLY_ENDS
 from .apis.chat import Message, parts_of
@@ -114,7 +115,7 @@ class ExampleMaker:
         for run in runs:
             if (value := self._value(run)) is None:
                 continue
-            found = conversations_of(run)
+            found = conversations_of(without_credentials(run))
             if not found:
                 self.left_out[
                     "run", MISSING if any(map(lost_content, run.steps)) else _NO_CONTENT

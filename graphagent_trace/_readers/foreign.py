@@ -22,6 +22,9 @@ _Causes = tuple[tuple[int, ...], str | None]
 """A step's ``after`` and ``via``."""
 _NO_CAUSES: _Causes = (), None
 
+# A program's arguments may hold a key or a prompt.
+_COMMAND_LINE = ("process.command_args", "process.command_line")
+
 LogRecords = Mapping[str, Sequence[Event]]
 """By the id of their span."""
 
@@ -39,6 +42,7 @@ def foreign_run(spans: list[RawSpan], records: LogRecords) -> Run:
     found.add_below_root(tree, 0, 1)
     rename_usage(_reports(found.steps), foreign=True)
     trace_id, tags = spans[0].trace_id, root.resource if root else {}
+    tags = {key: value for key, value in tags.items() if key not in _COMMAND_LINE}
     return found.added_to(Run(foreign_run_id(trace_id), trace_id, (), tags=tags))
 
 

@@ -1,7 +1,7 @@
 """Finds prompts, replies and tools' values in a span's attributes and events, and puts them back.
 
 The names are those of the GenAI conventions, OpenInference, OpenLLMetry, pydantic-ai, the Vercel
-AI SDK, Google's ADK and the anthropic client. A name covers all the names beneath it.
+AI SDK, Google's ADK, Langfuse and the anthropic client. A name covers all the names beneath it.
 """
 
 import re
@@ -13,6 +13,7 @@ import msgspec
 
 from .._content.apis.chat import Message, model_input, model_output, parsed, request_input
 from .genai import is_model_call, operation_of
+from .langfuse import langfuse_attributes
 from .step import Step
 
 Events = Iterable[tuple[str, Mapping[str, Any]]]
@@ -46,6 +47,7 @@ _INPUTS = (
     *("llm.prompt_template.variables", "traceloop.prompt.template_variables"),
     *("gen_ai.prompt.variable", "pydantic_ai.decision.state", "gcp.vertex.agent.data"),
     *("input.documents", "reranker.input_documents", "embedding.embeddings"),
+    *("langfuse.observation.input", "langfuse.trace.input"),
 )
 _OUTPUTS = (
     *(_RESULT, "anthropic.tool_result.content", "tool_response", "ai.toolCall.result"),
@@ -54,6 +56,7 @@ _OUTPUTS = (
     *("ai.response.object", "gen_ai.retrieval.documents", "retrieval.documents"),
     *("reranker.output_documents", "output.documents", "db.query.retrieved_documents"),
     *("mcp.response.value", "pydantic_ai.decision.answers"),
+    *("langfuse.observation.output", "langfuse.trace.output"),
 )
 _OTHERS = (
     *(_ADK_REQUEST, _ADK_RESPONSE, "input.mime_type", "output.mime_type"),
@@ -68,6 +71,7 @@ _OTHERS = (
     *("pydantic_ai.decision.route_questions", "pydantic_ai.tool.deferral.metadata"),
     *("ai.response.toolCalls", "ai.response.reasoning", "ai.response.files", "ai.result"),
     *("ai.response.providerMetadata", "ai.embedding", "ai.embeddings", "ai.schema"),
+    *("langfuse.observation.status_message", "langfuse.experiment.item.expected_output"),
 )
 _NAMES = frozenset(
     (*_MESSAGES, *_SYSTEM, *_TOOLS, *_REPLIES, *_SETTINGS, *_INPUTS, *_OUTPUTS, *_OTHERS)
@@ -103,8 +107,12 @@ def is_content_event(name: str) -> bool:
 
 
 def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a span's or an event's attributes, without those that hold content."""
+    """A copy of a span's or an event's attributes, without those that hold content.
+
+    What only Langfuse's attributes say is added, under the conventions' names.
+    """
     kept = {key: value for key, value in attributes.items() if _content_name(key) is None}
+    kept |= langfuse_attributes(kept)
     if _PYDANTIC_AI in kept:
         return {key: value for key, value in kept.items() if key not in _PYDANTIC_AI_NAMES}
     return kept
@@ -120,7 +128,7 @@ def split_content(
     """
     kept = without_content(attributes)
     found = _from_events(events)
-    if len(kept) == len(attributes) and not found:
+    if kept.keys() >= attributes.keys() and not found:
         return kept, None, None
     found = _gathered(found | {key: attributes[key] for key in attributes if key not in kept})
     given, answer = _value(found, _INPUTS, "input"), _value(found, _OUTPUTS, "output")

@@ -24,6 +24,7 @@ class _Names(Enum):
     COOKIE = auto()
     CURSOR = auto()  # no credential, whatever it looks like, and spoilt by any change
     HEADERS = auto()
+    QUERY = auto()  # a URL's, without its question mark
 
 
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode", "pwd", "secret")
@@ -50,11 +51,13 @@ _NAME_RULES = [
         (r"(?:db|smtp|mail|user|admin|auth) pass|secret (?:string|value)", _Names.PASSWORD),
         (r"^token", _Names.TOKEN),
         (rf"\w*token|\w*apikey|(?:{_KINDS_OF_KEY}) ?key|api ?keys", _Names.KEY),
-        (r"(?:access|refresh|api|auth) tokens|credentials?|auth|jwt|bearer", _Names.KEY),
+        (r"(?:access|refresh|api|auth) tokens|credentials?|jwt|bearer", _Names.KEY),
+        (r"(?:^|^x .*|(?:basic|bearer|http|proxy|api|smtp|redis) )auth", _Names.KEY),
         (r"(?:^|(?:proxy|x|http|headers?) )authorization|auth(?:orization)? header", _Names.KEY),
         (r"process command (?:args|line)", _Names.KEY),
         (r"cookies?", _Names.COOKIE),
         (r"headers", _Names.HEADERS),
+        (r"url query|query string", _Names.QUERY),
     )
 ]
 _CREDENTIALS = (_Names.PASSWORD, _Names.KEY, _Names.TOKEN, _Names.COOKIE)
@@ -64,7 +67,7 @@ _JSON_TYPES = ("string", "integer", "number", "boolean", "object", "array", "nul
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf", "properties"))
 _PLACEHOLDER = re.compile(
     rf"(?:(?:Bearer|Basic) )?(?:{re.escape(SECRET)}|\$?{{{{? ?[\w.]+ ?}}?}}|\$[A-Z_]+|<[\w -]+>"
-    rf"|\*+|\.\.\.|%s)|(?i:{'|'.join(_JSON_TYPES)}|str|int|none|true|false|required|optional)|\s*"
+    rf"|\*+|\.\.\.|(?:%s|{{}}|:)*)|(?i:{'|'.join(_JSON_TYPES)}|str|int|none|true|false|required|optional)|\s*"
 )
 
 # Each is a literal start, and the pattern of the rest.
@@ -114,11 +117,11 @@ _SHAPES = [
 ]
 
 _QUERY_NAMES = ("appid", "sig", "signature", "code")  # and "key": credentials only in a URL
-_NAME_END = re.compile(
-    rf"(?:{'|'.join((*_ENDINGS, *_QUERY_NAMES))})s?"
-    r"""(?=((?:\\{0,7}["']\]?)?[ \t]{0,3}(?:=>|:=|[:=](?!=))[ \t]{0,3}|(?:["'], ?| )(?=\S)))""",
-    re.IGNORECASE | re.ASCII,
-)
+_SEPARATOR = r"""(?:\\{0,7}["']\]?)?[ \t]{0,3}(?:=>|:=|[:=](?!=))[ \t]{0,3}|(?:["'], ?| )(?=\S)"""
+# One pattern for each, since a search for a literal start is many times quicker.
+_NAME_ENDS = {
+    ending: re.compile(rf"{ending}s?(?=({_SEPARATOR}))") for ending in (*_ENDINGS, *_QUERY_NAMES)
+}
 _NAME_BACKWARDS = re.compile(r"[\w.-]*", re.ASCII)
 _OPENING_QUOTE = re.compile(r"""(?:\[?b?)(\\{0,7}["'])""")
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot|ApiKey) (?=\S)", re.IGNORECASE)
@@ -204,6 +207,9 @@ class CredentialFilter:
             return value
         if names is _Names.HEADERS and isinstance(value, list | tuple):
             return _same_or(value, [self._header(item) for item in value])
+        if names is _Names.QUERY and isinstance(value, str):
+            query = _hide_in_text(f"?{value}")[1:]
+            return value if query == value else query
         if names not in _CREDENTIALS:
             return self.hide(value)
         if isinstance(value, str):
@@ -310,9 +316,12 @@ def _replaced(text: str, changes: Iterator[tuple[int, int, str]]) -> str:
 
 def _named_values(text: str) -> Iterator[tuple[int, int, str]]:
     """The values in the likes of ``password="x"``, ``API_KEY=x``, ``?key=x`` and ``--token x``."""
-    position = 0
-    while found := _NAME_END.search(text, position):
-        position, separator = found.end(), found[1]
+    lower, done = text.replace("İ", "I").lower(), 0  # the one letter that would grow longer
+    patterns = (pattern for ending, pattern in _NAME_ENDS.items() if ending in lower)
+    ends = {found.end(): found[1] for pattern in patterns for found in pattern.finditer(lower)}
+    for position, separator in sorted(ends.items()):
+        if position <= done:
+            continue
         before = text[max(0, position - _LONGEST_NAME) : position]
         name = before[len(before) - _match_end(_NAME_BACKWARDS, before[::-1], 0) :]
         lead = before[: -len(name)]
@@ -336,7 +345,7 @@ def _named_values(text: str) -> Iterator[tuple[int, int, str]]:
             starts_line = not lead.rpartition("\n")[2].strip(" \t-")
             change = _bare_value(text, start, separator, names, in_query, starts_line)
         if change is not None:
-            position = change[1]
+            done = change[1]
             yield change
 
 

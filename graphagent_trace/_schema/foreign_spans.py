@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from graphagent._adapting import without_quoted_input
+
 from .content import is_content_event, split_content, without_content
 from .conventions import (
     ERROR_TYPE,
@@ -75,7 +77,7 @@ def span_meaning(
     if failure is not None:
         exception = _last_exception(events)
         error = _error_of(attributes, failure, exception)
-    logs = [log for event in events if event is not exception and (log := log_of(event))]
+    logs = [log for event in events if event is not exception and (log := log_of(event, content))]
     logs += _evaluations(attributes, end_ns)
     if kind is not None:
         attributes[SPAN_KIND] = kind
@@ -84,11 +86,19 @@ def span_meaning(
     return SpanMeaning(attributes, asked, answered, error, logs, session_tags(attributes))
 
 
-def log_of(event: Event) -> Event | None:
-    """An event without its content, or None if it is nothing else."""
+def log_of(event: Event, content: bool = False) -> Event | None:
+    """An event without its content, or None if it is nothing else.
+
+    Unless ``content`` was asked for, an exception that was survived quotes no input either.
+    """
     if is_content_event(event.name):
         return None
-    return Event(event.time_ns, event.name, without_content(event.attributes))
+    attributes = without_content(event.attributes)
+    if not content and EXCEPTION["type"] in attributes:
+        error = {part: str(attributes.get(key, "")) for part, key in EXCEPTION.items()}
+        if (shown := without_quoted_input(error)) is not error:
+            attributes |= {key: shown[part] for part, key in EXCEPTION.items()}
+    return Event(event.time_ns, event.name, attributes)
 
 
 def score_of(text: str, attributes: Mapping[str, Any]) -> tuple[str, bool | float | str] | None:

@@ -14,6 +14,7 @@ from .._analysis.timing.critical_path import critical_path
 from .._analysis.usage.steps import Usage, usage_of
 from .._model.assembly import as_run
 from .._model.index import Edge, RunIndex
+from .._model.redaction import without_credentials
 from .._model.run import Run, Step
 
 STEP_KINDS = ("node", "flow", "step")
@@ -56,7 +57,7 @@ def to_edge_list(
     """
     if features not in ("all", "structure"):
         raise ValueError(f"features must be 'all' or 'structure', not {features!r}")
-    run = as_run(run)
+    run = without_credentials(as_run(run))
     index = RunIndex(run)
     steps, links, kinds = index.vertices(), list(index.edges()), list(EDGE_KINDS)
     x = _structure(run, steps)

@@ -14,6 +14,7 @@ from graphagent import State
 
 from .._model.assembly import as_run, as_runs
 from .._model.index import FlowEdge, RunIndex
+from .._model.redaction import without_credentials
 from .._model.run import Run, Step
 
 
@@ -26,7 +27,7 @@ def to_networkx(run: Run | State, *, waits: bool = False) -> nx.DiGraph[int]:
     With ``waits``, each step that another waited for has an edge to it, which may make cycles.
     Its ``kind`` is the wait's reason, unless the two had an edge already.
     """
-    run = as_run(run)
+    run = without_credentials(as_run(run))
     index = RunIndex(run)
     graph: nx.DiGraph[int] = nx.DiGraph(
         name=run.name, run=run.id, trace_id=run.trace_id, partial=run.partial
@@ -61,7 +62,7 @@ def flow_graph(runs: Iterable[Run | State] | Run | State) -> nx.DiGraph[str]:
     graph: nx.DiGraph[str] = nx.DiGraph(runs=0, partial=False)
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     taken: Counter[FlowEdge] = Counter()
-    for run in as_runs(runs):
+    for run in map(without_credentials, as_runs(runs)):
         index = RunIndex(run)
         graph.graph["runs"] += 1
         graph.graph["partial"] |= run.partial

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from .._model.barriers import stored_waits
+from .._model.redaction import without_credentials
 from .._model.run import Run
 from .._schema.spans import RunHeader, SpanEventFields, SpanFields, log_event, span_fields
 
 
 def run_spans(run: Run) -> Iterator[SpanFields]:
     """A span for each step, in order."""
+    run = without_credentials(run)
     header = RunHeader(
         run.id,
         run.trace_id,

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from graphagent_trace import Run, Step, prefix
 from graphagent_trace._analysis.usage.steps import Usage, usage_of
 from graphagent_trace._model.barriers import with_few_barrier_waits
+from graphagent_trace._model.redaction import without_credentials
+from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._schema.genai import model_of
 from graphagent_trace._views.edge_list import USAGE
 
@@ -38,7 +40,7 @@ def bare_run(run: Run) -> Run:
         return replace(step, attributes=attributes, error=error, input=None, output=None)
 
     steps = tuple(bare(step, usages.get(step.id)) for step in with_few_barrier_waits(run.steps))
-    return replace(run, steps=steps, logs=(), scores={})
+    return without_credentials(replace(run, steps=steps, logs=(), scores={}))
 
 
 @dataclass(frozen=True)
@@ -76,5 +78,6 @@ class Moment:
         else:
             return None
         duration, remaining = (end_ns - start_ns) / 1e9, (end_ns - time_ns) / 1e9
-        labels = run.failed, run.had_errors, duration, remaining, dict(run.scores)
+        scores = {name: hide_credentials(value) for name, value in run.scores.items()}
+        labels = run.failed, run.had_errors, duration, remaining, scores
         return Example(bare_run(seen), *labels)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from graphagent_trace._files import GITIGNORE, make_folder
+
 from .checksums import CHECKSUMS
 from .manifest import CARD, MANIFEST, TABLES, read_manifest
 
@@ -23,13 +25,16 @@ def replacing(directory: Path) -> Iterator[tuple[Path, Path]]:
     scratch = nearby / f".dataset-{os.urandom(8).hex()}.tmp"
     new, old = scratch / "new", scratch / "old"
     try:
-        scratch.mkdir()
+        scratch.mkdir(0o700)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(directory)) from None
     try:
+        make_folder(new)
         for table in TABLES:
-            (new / table).mkdir(parents=True)
+            (new / table).mkdir()
         yield new, scratch
+        for path in new.rglob("*"):
+            path.chmod(0o700 if path.is_dir() else 0o600)
         _check_replaceable(directory)
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
@@ -48,7 +53,7 @@ def _check_replaceable(directory: Path) -> None:
     if not (directory / MANIFEST).is_file():
         raise ValueError(f"{directory}: holds files and is not a dataset; name a new folder")
     manifest = read_manifest(directory)
-    own = {directory / name for name in (MANIFEST, CARD, *TABLES)}
+    own = {directory / name for name in (MANIFEST, CARD, GITIGNORE, *TABLES)}
     for table in manifest.tables:
         own.add(directory / table / CHECKSUMS)
         for split in manifest.splits:

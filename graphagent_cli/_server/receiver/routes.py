@@ -1,10 +1,8 @@
 """OTLP over HTTP, as its specification has it: protobuf or JSON, compressed or not."""
 
 import asyncio
-import io
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,17 +13,20 @@ from google.protobuf.json_format import MessageToJson
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from graphagent_trace._journal.received import RECEIVED_HEADER, received_lines, why_not_stored
 from graphagent_trace._journal.rotation import RotatingFiles
+from graphagent_trace._model.redaction import Redact, Redactor
 from graphagent_trace._readers.compression import gunzipped, inflated, joined, unzstd
 from graphagent_trace._readers.files import cause_of
 from graphagent_trace._readers.span_files import message_records
 
-MAX_REQUEST_BYTES = 64 * 2**20  # as the specification recommends
+from .bodies import MAX_REQUEST_BYTES, Bodies, RefusalError, too_large
+from .redaction import RecordRedactor
+
 MIN_MAX_BYTES = 2**16
 
 # No page of another site can send either type without the browser asking us first.
@@ -44,26 +45,23 @@ _RETRY_SECONDS = 2
 _logger = logging.getLogger("graphagent")
 
 
-def receiver_routes(folder: str | os.PathLike[str], max_bytes: int | None = None) -> list[Route]:
+def receiver_routes(
+    folder: str | os.PathLike[str], max_bytes: int | None = None, redact: Redact | None = None
+) -> list[Route]:
     """``/v1/traces`` and ``/v1/logs``. The server that mounts them checks Host and Origin.
 
     Args:
         folder: Where to keep what is received. It is made when something first is.
         max_bytes: The most that received files may take there. The oldest are removed.
+        redact: Rewrites free text before it is stored. Credentials are hidden in any case.
     """
     if max_bytes is not None and max_bytes < MIN_MAX_BYTES:
         raise ValueError(f"max_bytes must be at least {MIN_MAX_BYTES:,}, not {max_bytes!r}")
-    receiver = _Receiver(Path(folder).absolute(), max_bytes)
+    receiver = _Receiver(Path(folder).absolute(), max_bytes, redact)
     return [
         Route(f"/v1/{signal}", partial(receiver.answer, signal), methods=["POST"], name=signal)
         for signal in ("traces", "logs")
     ]
-
-
-class _RefusalError(Exception):
-    def __init__(self, status: int, cause: str) -> None:
-        super().__init__(cause)
-        self.status = status
 
 
 class _Rejections:
@@ -79,7 +77,9 @@ class _Rejections:
 
 
 class _Receiver:
-    def __init__(self, folder: Path, max_bytes: int | None) -> None:
+    def __init__(self, folder: Path, max_bytes: int | None, redact: Redact | None) -> None:
+        self._bodies = Bodies()
+        self._redactor = RecordRedactor(Redactor(redact))
         self._files = RotatingFiles(
             folder, max_bytes, RECEIVED_HEADER, prefix="received-", durable=True
         )
@@ -93,35 +93,36 @@ class _Receiver:
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         try:
             if kind not in (_PROTOBUF, _JSON):
-                raise _RefusalError(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+                raise RefusalError(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
             if encoding not in _DECOMPRESSORS:
-                raise _RefusalError(415, "Content-Encoding must be gzip, deflate, zstd or absent")
-            store = partial(self._store, signal, await _body_of(request), kind, encoding)
-            rejections = await asyncio.wrap_future(self._worker.submit(store))
-        except _RefusalError as refusal:
+                raise RefusalError(415, "Content-Encoding must be gzip, deflate, zstd or absent")
+            async with self._bodies.of(request) as body:
+                store = partial(self._store, signal, body, kind, encoding)
+                rejections = await asyncio.wrap_future(self._worker.submit(store))
+        except RefusalError as refusal:
             return _response(Status(message=str(refusal)), kind, refusal.status)
         return _response(_acceptance(signal, rejections), kind, 200)
 
-    def _store(self, signal: str, sent: bytes, kind: str, encoding: str) -> _Rejections:
+    def _store(self, signal: str, sent: IO[bytes], kind: str, encoding: str) -> _Rejections:
         rejections, kept = _Rejections(), []
         try:
-            body = joined(_DECOMPRESSORS[encoding](io.BytesIO(sent)), MAX_REQUEST_BYTES)
+            body = joined(_DECOMPRESSORS[encoding](sent), MAX_REQUEST_BYTES)
             if body is None:
-                raise _too_large()
+                raise too_large()
             for record in message_records(body, kind == _JSON, signal, rejections.add):
                 if cause := why_not_stored(record):
                     rejections.add(cause)
                 else:
-                    kept.append(record)
+                    kept.append(self._redactor.record(record))
             lines = joined(received_lines(kept), self._room)
         except (ValueError, RecursionError) as error:
-            raise _RefusalError(400, cause_of(error)) from None
+            raise RefusalError(400, cause_of(error)) from None
         if lines is None:
-            raise _RefusalError(413, f"stored, this would take more than {self._room:,} bytes")
+            raise RefusalError(413, f"stored, this would take more than {self._room:,} bytes")
         if lines:
             self._append(lines)
         elif rejections.count and signal == "traces":  # logs made outside any span are ordinary
-            raise _RefusalError(400, rejections.first_cause)
+            raise RefusalError(400, rejections.first_cause)
         return rejections
 
     def _append(self, lines: bytes) -> None:
@@ -133,30 +134,8 @@ class _Receiver:
         except OSError as error:
             if not was_failing:
                 _logger.warning("received spans cannot be stored, and are refused: %s", error)
-            raise _RefusalError(503, f"cannot store this now: {error.strerror}") from None
+            raise RefusalError(503, f"cannot store this now: {error.strerror}") from None
         self._failing = False
-
-
-async def _body_of(request: Request) -> bytes:
-    stated = request.headers.get("content-length", "")
-    if re.fullmatch("[0-9]{1,20}", stated) and int(stated) > MAX_REQUEST_BYTES:
-        raise _too_large()
-    body = io.BytesIO()
-    try:
-        async for chunk in request.stream():
-            body.write(chunk)
-            if body.tell() > MAX_REQUEST_BYTES:
-                raise _too_large()
-    except ClientDisconnect:
-        raise _RefusalError(400, "the body is cut short") from None
-    return body.getvalue()
-
-
-def _too_large() -> _RefusalError:
-    limit = f"{MAX_REQUEST_BYTES // 2**20} MiB"
-    return _RefusalError(
-        413, f"a request may hold {limit}, when uncompressed too; send fewer at once"
-    )
 
 
 def _acceptance(signal: str, rejections: _Rejections) -> Any:

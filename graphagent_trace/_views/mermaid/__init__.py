@@ -6,6 +6,7 @@ from typing import Literal
 from graphagent import Graph, Outline, State
 
 from ..._model.assembly import as_run
+from ..._model.redaction import without_credentials
 from ..._model.run import Run
 from .gantt import gantt
 from .outline import outline_chart
@@ -26,7 +27,8 @@ def to_mermaid(
     if style not in ("flowchart", "gantt"):
         raise ValueError(f"style must be 'flowchart' or 'gantt', not {style!r}")
     if isinstance(source, Run | State):
-        return gantt(as_run(source)) if style == "gantt" else run_chart(as_run(source))
+        run = without_credentials(as_run(source))
+        return gantt(run) if style == "gantt" else run_chart(run)
     if not isinstance(source, str | Graph | Iterable):
         expected = "a Run, a State, runs, an expression or a Graph"
         raise TypeError(f"expected {expected}, not {type(source).__name__}")
