@@ -15,7 +15,7 @@ from ._open_step import begin, leave
 from ._plain import plain_error, plain_text
 from ._state import State
 from ._step import UNWATCHED, Ids, Label, RunningStep, make_label, new_step
-from ._tasks import Overdue, back_off, hides_cancellation, within
+from ._tasks import Overdue, back_off, hidden_cancellation, within
 from ._trace import ENGINE_FILES
 
 ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
@@ -133,8 +133,9 @@ class Node(Wirable):
                 result = value if value is True else judge(value)
             except Exception as error:
                 step.end(status, False, plain_error(error))
-                if hides_cancellation(error):
-                    raise CancelledError from error
+                if cancellation := hidden_cancellation(error):
+                    # anyio knows the cancellations of its scopes by their message.
+                    raise CancelledError(*cancellation.args) from error
                 if not (self._may_retry(attempt) and isinstance(error, self.retry_on)):
                     if arguments is None:
                         self._give_up(error, attempt, state)

@@ -108,15 +108,16 @@ async def within(seconds: float, work: Awaitable[object], halt: Callable[[], Non
     if not deadline.expired() and loop.time() < due:
         return value
     if deadline.expired() and task.cancelling() > cancellations:
+        await asyncio.sleep(0)  # anyio cancels again, with an error that its scope knows
         raise asyncio.CancelledError  # it came with the deadline, and the work swallowed both
     return Overdue(cause)
 
 
-def hides_cancellation(error: BaseException) -> bool:
-    """Whether a node's clean-up code raised ``error`` as the node was being cancelled."""
+def hidden_cancellation(error: BaseException) -> asyncio.CancelledError | None:
+    """The cancellation during which a node's clean-up code raised ``error``, if there was one."""
     task = asyncio.current_task()
     if task is None or not task.cancelling():
-        return False
+        return None
     frames = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
     seen = set()
     cause: BaseException | None = error
@@ -124,10 +125,11 @@ def hides_cancellation(error: BaseException) -> bool:
     while not isinstance(cause, TimeoutError | ExceptionGroup | None) and id(cause) not in seen:
         if isinstance(cause, asyncio.CancelledError):
             # If it was caught further out, this whole node is clean-up code, and must go on.
-            return cause.__traceback__ is not None and cause.__traceback__.tb_frame in frames
+            is_the_nodes = cause.__traceback__ and cause.__traceback__.tb_frame in frames
+            return cause if is_the_nodes else None
         seen.add(id(cause))
         cause = cause.__context__
-    return False
+    return None
 
 
 async def back_off(first_wait: float, failures: int) -> None:

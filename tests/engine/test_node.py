@@ -39,13 +39,14 @@ async def test_any_async_callable_will_do():
         assert await Node("a", fn, register=False).execute(State()) is True
 
 
-async def test_the_entry_of_a_step():
+async def test_the_entry_of_a_step(monkeypatch):
     state = State(trace_id="t", tags={"v": 1})
-    before = time.time()
+    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
+    before_ns = time.perf_counter_ns()
     await Flow([node("a", "truthy")], name="f").run("a", state)
     (ended, event, metadata), (_, _, root) = state.trace
     start_ns, duration = metadata.pop("start_ns"), metadata.pop("duration")
-    assert before - 0.01 < start_ns / 1e9 <= ended < time.time() + 0.01
+    assert 1e9 <= start_ns / 1e9 <= ended <= (10**18 + time.perf_counter_ns() - before_ns) / 1e9
     assert start_ns / 1e9 + duration == pytest.approx(ended, abs=1e-6)
     assert event == "a:OK"
     assert metadata == {
@@ -143,6 +144,19 @@ async def test_failing_clean_up_does_not_hide_a_cancellation(timeout):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+    assert events(state) == ["a:ERR", "a:CANCELLED"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("timeout", [None, 60])
+async def test_an_anyio_scope_knows_its_cancellation_after_failing_clean_up(timeout):
+    import anyio
+
+    state = State()
+    with anyio.CancelScope() as scope:
+        asyncio.get_running_loop().call_soon(scope.cancel)
+        await Node("a", convert, timeout, 3, register=False).execute(state)
+    assert scope.cancelled_caught
     assert events(state) == ["a:ERR", "a:CANCELLED"]
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from graphagent import Flow, Node, State
 from graphagent_trace import runs_of
+from graphagent_trace._adapters.runtime import holding
 
 
 def test_work_that_ended_before_it_was_awaited_is_a_cause_from_then_on(program):
@@ -346,16 +349,22 @@ def test_a_flow_keeps_its_schedulers_edges_and_its_nodes_have_waits(program):
 
 
 def test_a_step_that_holds_the_loop_is_blamed_for_the_delay(program):
-    async def hog():
+    async def hog(set_timer=lambda: None):
         with program.block("hog"):
             await asyncio.sleep(0)
+            set_timer()
             time.sleep(0.06)
             with program.block("inner"):
                 time.sleep(0.02)
 
+    async def timer(rang):
+        with program.block("timer"):
+            await rang.wait()
+
     async def main():
+        loop, rang = asyncio.get_running_loop(), asyncio.Event()
         with program.block("main"):
-            await asyncio.gather(program.step("victim", 0), program.step("timer", 0.001), hog())
+            await asyncio.gather(timer(rang), hog(lambda: loop.call_later(0, rang.set)))
             await asyncio.to_thread(program.mark, "in_thread")
 
     async def hog_first():
@@ -367,10 +376,36 @@ def test_a_step_that_holds_the_loop_is_blamed_for_the_delay(program):
     assert steps["hog"].id in [w.step for w in steps["victim"].waits if w.resource == "event loop"]
     asyncio.run(main())
     steps = program.steps
-    assert steps["inner"].blocking >= 0.02
-    assert 0.06 <= steps["hog"].blocking <= steps["hog"].duration - 0.019
+    assert steps["inner"].blocking >= 0.01
+    assert 0.04 <= steps["hog"].blocking <= steps["hog"].duration - 0.019
     assert steps["in_thread"].blocking is None
     assert steps["hog"].id in [w.step for w in steps["timer"].waits if w.resource == "event loop"]
+
+
+@pytest.mark.parametrize("has_slept", [False, True])
+def test_a_step_that_stood_still_on_a_busy_machine_did_not_hold_the_loop(
+    program, monkeypatch, has_slept
+):
+    """The system's counts are simulated: the thread used no processor time in its 20 ms."""
+    usage = SimpleNamespace(ru_nvcsw=0)
+    monkeypatch.setattr(holding, "getrusage", lambda _: usage)
+    monkeypatch.setattr(holding, "thread_time_ns", lambda: 0)
+    monkeypatch.setattr(holding, "process_time_ns", lambda: 0)
+
+    async def stand_still():
+        await asyncio.sleep(0)
+        with program.block("still"):
+            time.sleep(0.02)
+            usage.ru_nvcsw += has_slept
+
+    def main():
+        program.play(lambda: asyncio.gather(stand_still(), program.step("other", 0)))
+
+    with ThreadPoolExecutor(1) as new_thread:
+        new_thread.submit(main).result()
+    still, other = program.steps["still"], program.steps["other"]
+    assert (still.blocking >= 0.02) == has_slept
+    assert (still.id in [wait.step for wait in other.waits]) == has_slept
 
 
 def test_no_edge_or_wait_joins_a_thousand_concurrent_requests(program):

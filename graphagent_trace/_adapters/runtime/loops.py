@@ -11,8 +11,8 @@ from typing import Any
 from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
 from .futures import Future, Task
+from .holding import IDLE_NS, SHORT_NS
 from .strands import (
-    LONG_BLOCK_NS,
     NO_NEWS,
     News,
     Strand,
@@ -58,6 +58,8 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
             strand.hear(news, strand.paused_ns or start_ns, news[3])
             if here.blocked_ns > news[3]:
                 strand.ran_late(news[3])
+        if start_ns - here.paused_ns > IDLE_NS or start_ns - here.read_ns > SHORT_NS:
+            here.take_reading(start_ns)
         outer = here.turn
         here.turn = strand
         strand.turn_ns = strand.charged_ns = start_ns
@@ -65,11 +67,11 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
             run(handle)
         finally:
             here.turn = outer
-            strand.paused_ns = end_ns = clock()
+            here.paused_ns = strand.paused_ns = end_ns = clock()
             step = strand.step
             if step is not None:
                 held_ns = end_ns - strand.charged_ns
-                if held_ns > LONG_BLOCK_NS:
+                if held_ns > SHORT_NS:
                     strand.charge(end_ns)
                 else:
                     step.blocking_ns += held_ns
@@ -143,6 +145,18 @@ def _call_soon(loop: Any, callback: Function, args: Any, context: Context | None
     return handle
 
 
+def _thread_safe_handle(base: Any) -> type:
+    """From Python 3.14 on, `call_soon_threadsafe` makes a handle of this class by itself."""
+
+    def initialize(handle: Any, callback: Function, args: Any, *rest: Any, **named: Any) -> None:
+        base.__init__(handle, callback, args, *rest, **named)
+        if handle._source_traceback:
+            del handle._source_traceback[-1]
+        _address(handle, callback, args)
+
+    return type(base.__name__, (base,), {"__slots__": Handle.__slots__, "__init__": initialize})
+
+
 class Callback:
     """Stands in for a callback on uvloop, whose handles cannot be changed."""
 
@@ -201,6 +215,8 @@ def _makes_our_tasks(create_task: Function) -> Function:
     def create(loop: Any, coro: Any, **options: Any) -> Any:
         if loop.get_task_factory() or loop.is_closed() or asyncio.Task is not _PLAIN_TASK:
             return create_task(loop, coro, **options)
+        if options.get("eager_start"):
+            return _start_eagerly(coro, loop=loop, **options)
         task: Any = Task(coro, loop=loop, **options)
         if task._source_traceback:
             del task._source_traceback[-1]
@@ -258,6 +274,8 @@ def patch_asyncio_loop(patcher: Patcher) -> None:
     patcher.patch(asyncio.BaseEventLoop, "_call_soon", _call_soon)
     patcher.wrap(asyncio.BaseEventLoop, "call_soon", _schedules_with_news)
     patcher.wrap(events.Handle, "_run", _in_turns)
+    if thread_safe := getattr(events, "_ThreadSafeHandle", None):
+        patcher.patch(events, "_ThreadSafeHandle", _thread_safe_handle(thread_safe))
     patcher.wrap(runners, "_cancel_all_tasks", _hears_nothing)
     if factory := getattr(asyncio, "eager_task_factory", None):
         # The factory must stay the same function, since programs hold it and anyio inspects it.

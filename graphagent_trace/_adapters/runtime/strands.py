@@ -15,6 +15,7 @@ from time import perf_counter_ns as clock
 from typing import TYPE_CHECKING, Any
 
 from .frontier import LIGHT, NOTHING, Frontier
+from .holding import SHORT_NS, Reading, read
 from .steps import EVENT_LOOP, Heard, Resource, Slot, WatchedRun, WatchedStep
 
 if TYPE_CHECKING:
@@ -131,12 +132,16 @@ class Strand:
 
     def charge(self, now_ns: int) -> None:
         """Charge the time on the loop since the last charge to the step that the strand is in."""
-        if self.turn_ns and (step := self.step) is not None:
-            step.blocking_ns += now_ns - self.charged_ns
-            if now_ns - self.charged_ns > LONG_BLOCK_NS:
-                here = local.here
-                here.blocks.append((self.charged_ns, now_ns, step))
-                here.blocked_ns = now_ns
+        if self.turn_ns:
+            here, held_ns = local.here, now_ns - self.charged_ns
+            if now_ns - here.read_ns > SHORT_NS:
+                earlier = here.take_reading(now_ns)
+                held_ns = here.reading.held_since(earlier, held_ns)
+            if (step := self.step) is not None:
+                step.blocking_ns += held_ns
+                if held_ns > LONG_BLOCK_NS:
+                    here.blocks.append((now_ns - held_ns, now_ns, step))
+                    here.blocked_ns = now_ns
         self.charged_ns = now_ns
 
     def ran_late(self, due_ns: int) -> None:
@@ -256,15 +261,23 @@ class Here:
         thread: The strand of the thread itself, or of its current job.
         blocks: When steps lately held this thread's loop for long.
         blocked_ns: When the last of those ended.
+        reading: What the thread had used at ``read_ns``.
+        paused_ns: When its loop's latest turn ended.
     """
 
-    __slots__ = ("blocked_ns", "blocks", "thread", "turn")
+    __slots__ = ("blocked_ns", "blocks", "paused_ns", "read_ns", "reading", "thread", "turn")
 
     def __init__(self) -> None:
         self.turn: Strand | None = None
         self.thread = Strand()
         self.blocks: deque[tuple[int, int, WatchedStep]] = deque(maxlen=16)
-        self.blocked_ns = 0
+        self.blocked_ns = self.paused_ns = self.read_ns = 0
+        self.reading = Reading()
+
+    def take_reading(self, now_ns: int) -> Reading:
+        """Returns the one before."""
+        earlier, self.reading, self.read_ns = self.reading, read(), now_ns
+        return earlier
 
 
 class _Local(threading.local):

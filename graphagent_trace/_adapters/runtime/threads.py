@@ -3,6 +3,7 @@
 Neither a thread nor a pool's job inherits a context, so each adopts its starter's step here.
 """
 
+import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, _base
 from concurrent.futures import thread as pools
@@ -19,6 +20,9 @@ from .ownership import PlainSimpleQueue
 from .strands import Strand, current_strand, local
 from .wrappers import resource_of, tally_of
 
+_HAS_CONTEXT = sys.version_info >= (3, 14)
+"""Whether a thread calls its target in a context that the Thread object holds."""
+
 
 def _seeds_thread(start: Function) -> Function:
     def start_with_news(thread: Any) -> None:
@@ -27,7 +31,9 @@ def _seeds_thread(start: Function) -> Function:
             starter = current_strand()
             thread._graphagent_strand = Strand(starter.frontier, starter.step)
             step = current_step()
-            thread._graphagent_step = None if step and _consumes_unseen(thread) else step
+            # A context that the program gave the thread is the program's to fill.
+            if not (_HAS_CONTEXT and thread._context is not None):
+                thread._graphagent_step = None if step and _consumes_unseen(thread) else step
         start(thread)
 
     return start_with_news
@@ -46,9 +52,13 @@ def _consumes_unseen(thread: Any) -> bool:
 
 def _adopts_starter(bootstrap: Function) -> Function:
     def bootstrap_in_step(thread: Any) -> None:
-        if "_graphagent_step" in vars(thread):
-            local.here.thread = thread._graphagent_strand
-            make_current(vars(thread).pop("_graphagent_step"))
+        own = vars(thread)
+        local.here.thread = own.get("_graphagent_strand") or local.here.thread
+        if step := own.pop("_graphagent_step", None):
+            if _HAS_CONTEXT:
+                thread._context.run(make_current, step)
+            else:
+                make_current(step)
         bootstrap(thread)
 
     return bootstrap_in_step
