@@ -19,6 +19,7 @@ ADAPTERS = {
     "pocketflow": "frameworks.pocketflow",
     "agents": "frameworks.agents_sdk",
     "pydantic_ai": "frameworks.pydantic_ai",
+    "mcp": "tools.mcp",
     "workflows": "frameworks.llamaindex",
 }
 

@@ -7,8 +7,8 @@ the list of processors, and many turn the SDK's tracing off to stop its uploads.
 import sys
 from functools import partial
 from importlib import import_module
-from typing import Any
-from weakref import WeakSet
+from typing import Any, cast
+from weakref import WeakKeyDictionary, WeakSet
 
 from graphagent._adapting import (
     INTERRUPT,
@@ -17,23 +17,26 @@ from graphagent._adapting import (
     make_current,
     restore_current,
 )
+from graphagent._values import named_arguments
 
 from ..._content.apis.chat import parsed
-from ..._schema.genai import OPERATION, RESPONSE_MODEL
+from ..._schema.genai import OPERATION, RESPONSE_MODEL, TOOL_NAME
 from ..support.calls import Call, Recorder
 from ..support.setup import Setup
 from ..support.steps import (
     AgentLoops,
     Interrupts,
     begin_outermost,
-    begin_tool,
     describe,
+    tag_context,
     tag_session,
 )
+from ..tools.calls import SPAN, ToolCall, begin_tool, failure_of
 from ..wire.reports import Begin
 from .model_calls import ReportedCall, capture_answer, capture_prompt
 
 NAME = "openai-agents"
+_OF_A_TRACE = ("name", "group_id", "metadata")
 
 
 class SpanError(Exception):
@@ -48,7 +51,10 @@ def install(setup: Setup) -> None:
     sdk = _Sdk(setup)
     sdk.wrap(running.AgentRunner, "run", sdk.begin_run)
     sdk.wrap(running, "start_streaming", sdk.begin_streamed_run)
-    sdk.mirror(traces.TraceImpl, sdk.begin_trace)
+    sdk.wrap_tools(import_module("agents.run_internal.tool_execution"))
+    sdk.name_traces(import_module("agents.tracing.provider").DefaultTraceProvider)
+    for trace_class in (traces.TraceImpl, traces.NoOpTrace):
+        sdk.mirror(trace_class, sdk.begin_trace)
     for span_class in (spans.SpanImpl, spans.NoOpSpan):
         sdk.mirror(span_class, sdk.begin_span)
         sdk.note_errors(span_class)
@@ -94,7 +100,7 @@ class _Span(Call):
 
     def returned(self, value: Any) -> None:
         self._describe()
-        self.step.finish()
+        self.step.finish(error=failure_of(self.step))
 
     def _describe(self) -> None:
         step, data = self.step, self.data
@@ -105,6 +111,18 @@ class _Span(Call):
                 describe(step, {"from_agent": data.from_agent, "to_agent": data.to_agent})
             case "guardrail":
                 step.annotate({"triggered": data.triggered})
+
+
+class _Invocation(ToolCall):
+    """A function tool's own run, inside its span."""
+
+    result_class: Any = None
+
+    def as_returned(self, result: Any) -> Any:
+        return result if self.result_class is None else self.result_class(result)
+
+    def returned(self, value: Any) -> None:
+        super().returned(value if self.result_class is None else value.output)
 
 
 class _Run(Call):
@@ -126,9 +144,35 @@ class _Sdk(Recorder):
         self._interrupts = Interrupts()
         self._loops = AgentLoops()
         self._runs: WeakSet[RunningStep] = WeakSet()
-        self._open: dict[
-            int, _Opened
-        ] = {}  # by the id of the SDK's object, which has no spare slot
+        self._open: dict[int, _Opened] = {}  # by the id of the SDK's object, which has no slot
+        self._traces: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+
+    def wrap_tools(self, execution: Any) -> None:
+        """Later versions call another function, which wraps the tool's result."""
+        result_class = getattr(import_module("agents.tool"), "_FunctionToolInvocationResult", None)
+
+        def begin(*, function_tool: Any, context: Any, arguments: str, **_: Any) -> Call:
+            name, call_id = function_tool.name, context.tool_call_id
+            call: Any = begin_tool(
+                self.setup, name, parsed(arguments), layer=NAME, call_id=call_id, kind=_Invocation
+            )
+            call.result_class = result_class
+            return cast(Call, call)
+
+        name = "_invoke_function_tool_with_metadata" if result_class else "invoke_function_tool"
+        self.wrap(execution, name, begin)
+
+    def name_traces(self, provider_class: Any) -> None:
+        """With its tracing off, the SDK keeps nothing of what a trace was given."""
+        original = provider_class.create_trace
+
+        def create_trace(*args: Any, **kwargs: Any) -> Any:
+            trace = original(*args, **kwargs)
+            with self:
+                self._traces[trace] = named_arguments(original, args, kwargs)
+            return trace
+
+        self.replace(provider_class, "create_trace", create_trace)
 
     def begin_run(self, _: Any, starting_agent: Any, input: Any, **options: Any) -> Call:
         is_resumed = hasattr(input, "get_interruptions")
@@ -151,15 +195,18 @@ class _Sdk(Recorder):
         self._runs.add(self._loops.add(step))
         session = getattr(options.get("session"), "session_id", None)
         tag_session(step, settings.get("group_id") or options.get("conversation_id") or session)
+        tag_context(step, settings.get("trace_metadata"))
         step.capture_if_asked(input=input)
         return step
 
     def begin_trace(self, trace: Any) -> _Span | None:
         """A `with trace(...)` of the program's. The one that a run makes for itself is skipped."""
-        if current_step() in self._runs:
+        given = self._traces.get(trace) or {key: getattr(trace, key, None) for key in _OF_A_TRACE}
+        if current_step() in self._runs or given["name"] == "no-op":
             return None
-        step = begin_outermost(self.setup, NAME, trace.name)
-        tag_session(step, trace.group_id)
+        step = begin_outermost(self.setup, NAME, given["name"])
+        tag_session(step, given.get("group_id"))
+        tag_context(step, given.get("metadata"))
         return _Span(step)
 
     def begin_span(self, span: Any) -> Call | None:
@@ -172,7 +219,11 @@ class _Sdk(Recorder):
             case "generation" | "response":
                 return _ModelSpan(partial(loops.begin, setup.begin), data)
             case "function":
-                step = loops.begin(begin_tool, setup, data.name)
+                tool = loops.begin_tool(begin_tool, setup, data.name, None, layer=SPAN)
+                if not tool.owns_step:
+                    return None
+                step = tool.step
+                step.annotate({OPERATION: "execute_tool", TOOL_NAME: data.name})
             case "agent":
                 step = loops.add(loops.begin(setup.begin, data.name, kind="node"))
                 step.annotate({OPERATION: "invoke_agent", "gen_ai.agent.name": data.name})

@@ -18,10 +18,11 @@ from ..support.steps import (
     AgentLoops,
     Interrupts,
     begin_outermost,
-    begin_tool,
     describe,
+    tag_context,
     tag_session,
 )
+from ..tools.calls import ToolCall, begin_tool
 from ..wire.reports import Begin, open_reports
 from .model_calls import ModelReport, ReportedCall, capture_answer, capture_prompt
 
@@ -118,16 +119,19 @@ class _PydanticAi(Recorder):
         return _Request(begin, model, list(messages), model_request_parameters)
 
     def begin_tool(self, _: Any, validated: Any, **__: Any) -> Call:
-        call = validated.call
-        step = self._loops.begin(
+        call = self._loops.begin_tool(
             begin_tool,
             self.setup,
-            call.tool_name,
-            call.tool_call_id,
+            validated.call.tool_name,
+            validated.validated_args,
+            layer="pydantic-ai",
+            call_id=validated.call.tool_call_id,
+            kind=_ToolCall,
             attempt=validated.ctx.retry + 1,
         )
-        step.capture_if_asked(input=validated.validated_args)
-        return _ToolCall(step)
+        schema = getattr(getattr(validated.tool, "call_func", None), "__self__", None)
+        call.function = getattr(schema, "function", None)
+        return call
 
 
 class _AgentRun(Call):
@@ -138,6 +142,8 @@ class _AgentRun(Call):
     def yielded(self, value: Any) -> None:
         self._run = value
         tag_session(self.step, getattr(value, "conversation_id", None))
+        tag_context(self.step, {"user_id": getattr(value.ctx.state, "user_id", None)})
+        tag_context(self.step, value.metadata)
 
     def returned(self, value: Any) -> None:
         output = self._run.result.output if self._run.result else None
@@ -186,15 +192,11 @@ class _Request(ReportedCall):
             capture_answer(step, _as_genai([response]))
 
 
-class _ToolCall(Call):
-    def returned(self, value: Any) -> None:
-        self.step.capture_if_asked(output=value)
-        self.step.finish()
-
+class _ToolCall(ToolCall):
     def raised(self, error: BaseException) -> None:
         errors = import_module("pydantic_ai.exceptions")
         if isinstance(error, errors.ApprovalRequired | errors.CallDeferred):
-            self.step.finish(INTERRUPT)
+            self.finish(INTERRUPT)
         else:
             super().raised(error)
 

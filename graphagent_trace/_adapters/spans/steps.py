@@ -30,6 +30,8 @@ from ..._schema.foreign_spans import log_of, span_meaning
 from ..._schema.genai import RESPONSE_ID, session_tags
 from ..._schema.raw_span import Event, link_to
 from ..support.setup import Setup, ignored_scopes
+from ..tools.calls import failure_of
+from ..tools.spans import begin_tool_span
 from ..web.request import current_request, server_spans
 from ..wire.reports import Report, is_recorded, note_call
 from .repeats import HTTP_METHODS, is_declared_call, is_redundant, others_than_the_calls, report_of
@@ -108,6 +110,11 @@ class SpanStep:
         if report := report_of(span, scope, setup, parent, start_ns, begin):
             setattr(span, _SLOT, SpanStep(report))
             return
+        if tool := begin_tool_span(setup, span, parent, start_ns=start_ns, **begin.keywords):
+            tie = SpanStep(tool.step)
+            tie._ended = not tool.owns_step  # whoever made that step ends it
+            setattr(span, _SLOT, tie)
+            return
         step = begin(parent=parent, start_ns=start_ns, outlasts=True)
         setattr(span, _SLOT, SpanStep(step))
         if _is_server_span(span):
@@ -171,6 +178,8 @@ class SpanStep:
             step.finish(error=passing, end_ns=end_ns)
         elif failed and span.status.description == _ABANDONED:
             step.end("CANCELLED", False, None, end_ns)
+        elif not failed and (failure := failure_of(step)):
+            step.finish(error=failure, end_ns=end_ns)
         else:
             step.end("ERR" if failed else "OK", not failed, error, end_ns)
 

@@ -1,15 +1,25 @@
-"""The steps that every framework has: its outermost one, and its tool calls."""
+"""The steps that every framework has: its outermost one, and the turns of its loop."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from graphagent._adapting import SESSION_ID, RunningStep, current_step
+from graphagent._adapting import SESSION_ID, USER_ID, RunningStep, current_step
 
-from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, conventional_attributes
+from ..._schema.genai import OPERATION, conventional_attributes
+from .calls import Call
 from .setup import Setup
+
+C = TypeVar("C", bound=Call)
+
+LONGEST_TAG = 200
+_KNOWN_TAGS = {
+    **dict.fromkeys(("user_id", "userId", "langfuse_user_id"), USER_ID),
+    **dict.fromkeys(("session_id", "sessionId", "langfuse_session_id"), SESSION_ID),
+}
 
 
 def begin_outermost(
@@ -24,12 +34,6 @@ def begin_outermost(
     return step
 
 
-def begin_tool(setup: Setup, name: str, call_id: str | None = None, **options: Any) -> RunningStep:
-    step = setup.begin(name, **options)
-    describe(step, {OPERATION: "execute_tool", TOOL_NAME: name, TOOL_CALL_ID: call_id})
-    return step
-
-
 def describe(step: RunningStep, attributes: dict[str, Any]) -> None:
     """Annotate with the values that are not None, and with usage under the conventions' names."""
     step.annotate(conventional_attributes(attributes))
@@ -38,6 +42,20 @@ def describe(step: RunningStep, attributes: dict[str, Any]) -> None:
 def tag_session(step: RunningStep, session: object) -> None:
     if session is not None:
         step.tag({SESSION_ID: str(session)})
+
+
+def tag_context(
+    step: RunningStep, metadata: Mapping[str, Any] | None, tags: Iterable[str] = ()
+) -> None:
+    """Label the run with a framework's tags and its plain metadata. Longer text may be content."""
+    labels: dict[str, object] = dict.fromkeys(tags, True)
+    for key, value in (metadata or {}).items():
+        if isinstance(value, UUID):
+            value = str(value)
+        if type(value) in (bool, int, float) or (type(value) is str and len(value) <= LONGEST_TAG):
+            known = _KNOWN_TAGS.get(key)
+            labels[known or key] = str(value) if known else value
+    step.tag(labels)
 
 
 @dataclass
@@ -65,13 +83,17 @@ class AgentLoops:
         parent = options["parent"] if "parent" in options else current_step()
         if parent is None or (turn := self._turns.get(parent)) is None:
             return begin(*args, **options)
-        if begin is begin_tool:
-            step = begin(*args, after=turn.leader, **options)
-            turn.tools.append(step.id)
-        else:
-            step = begin(*args, **{"after": tuple(turn.tools) or turn.leader, **options})
-            self._turns[parent] = _Turn((step.id,))
+        step = begin(*args, **{"after": tuple(turn.tools) or turn.leader, **options})
+        self._turns[parent] = _Turn((step.id,))
         return step
+
+    def begin_tool(self, begin: Callable[..., C], *args: Any, **options: Any) -> C:
+        parent = current_step()
+        if parent is None or (turn := self._turns.get(parent)) is None:
+            return begin(*args, **options)
+        call = begin(*args, after=turn.leader, **options)
+        turn.tools.append(call.step.id)
+        return call
 
 
 class Interrupts:

@@ -21,18 +21,33 @@ from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, declared_kind, 
 from ..support.setup import Setup
 from .turns import Ask, claim
 
-SPAN, FUNCTION = "span", "function"
+SPAN, FUNCTION, MCP = "span", "function", "mcp"
 
 
 class _Passage:
     """The layers that one run of a tool has passed, and what the model asked of it."""
 
+    is_claimed = False
+    call_id: str | None = None
     error: Exception | None = None
 
-    def __init__(self, ask: Ask | None) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.layers: set[str] = set()
-        self.call_id = ask.id if ask else None
-        self.named = set(ask.arguments) if ask else set()
+        self.asked_parameters: set[str] = set()
+
+    def answers(self, ask: Ask | None) -> None:
+        if ask is not None:  # which is not kept, since it leads back to the step
+            self.is_claimed, self.call_id, self.asked_parameters = True, ask.id, set(ask.arguments)
+
+    def takes(self, name: str, layer: str, call_id: str | None) -> bool:
+        """Whether that is this run of the tool again, and not one that it makes in its turn."""
+        is_other_call = None not in (call_id, self.call_id) and call_id != self.call_id
+        is_recursion = layer in self.layers and (layer != SPAN or is_other_call)
+        # Frameworks put a server's or a toolset's name before a tool's own.
+        return (
+            self.name == name or (self.name.endswith(f"_{name}") and layer == MCP)
+        ) and not is_recursion
 
 
 _passages: WeakKeyDictionary[RunningStep, _Passage] = WeakKeyDictionary()
@@ -61,6 +76,7 @@ class ToolCall(FunctionCall):
 
     name: str
     arguments: Any = None
+    call_id: str | None = None
     function: Callable[..., Any] | None = None
     owns_step = True
     records = True
@@ -82,23 +98,33 @@ class ToolCall(FunctionCall):
     def returned(self, value: Any) -> None:
         if self.records:
             self.capture_result(value)
+        self.finish()
+
+    def finish(self, result: object = True, error: Exception | None = None) -> None:
         if self.owns_step:
-            self.step.finish(error=failure_of(self.step))
+            self.step.finish(result, error or failure_of(self.step))
 
     def raised(self, error: BaseException) -> None:
         if self.owns_step:
             super().raised(error)
 
 
-def begin_tool(
+def begin_tool(setup: Setup, name: str, arguments: Any, **options: Any) -> ToolCall:
+    """`begin_if_asked`, for a caller that knows this to be a tool."""
+    call = begin_if_asked(setup, name, arguments, None, **options)
+    assert call is not None
+    return call
+
+
+def begin_if_asked(
     setup: Setup,
     name: str,
     arguments: Any,
+    if_asked: Callable[[Ask], bool] | None,
     *,
     layer: str,
     call_id: str | None = None,
     kind: type[ToolCall] = ToolCall,
-    if_asked: Callable[[Ask], bool] | None = None,
     **options: Any,
 ) -> ToolCall | None:
     """Start a tool's step, or join the one that an outer layer has started for this run of it.
@@ -110,10 +136,10 @@ def begin_tool(
     """
     parent = options.pop("parent") if "parent" in options else current_step()
     parent = parent if parent is not None and parent.run.is_open else None
-    around = _tool_around(parent, name)
-    passage = around and _passages.get(around)
-    if around and _is_named(around, name) and not (passage and layer in passage.layers):
-        passage = passage or _Passage(claim(around, name, call_id, arguments))
+    around, passage = _tool_around(parent, name) or (None, None)
+    if around and passage and passage.takes(name, layer, call_id):
+        if not passage.is_claimed and (call_id or arguments is not None):
+            passage.answers(claim(around, name, call_id, arguments))
         call = kind(around)
         call.owns_step, call.records = False, passage.layers <= {SPAN}
     else:
@@ -123,29 +149,35 @@ def begin_tool(
             # What a tool calls for itself is not what was asked for beside it.
             return ask.turn.step.start_ns >= since_ns and (if_asked is None or if_asked(ask))
 
-        ask = claim(parent, name, call_id, arguments, may_be)
+        # With only a name to go by, an inner layer can tell better which call this is.
+        is_blind = parent is not None and call_id is None and arguments is None
+        ask = None if is_blind else claim(parent, name, call_id, arguments, may_be)
         if ask is None and if_asked is not None:
             return None
-        passage = _Passage(ask)
+        passage = _Passage(name)
+        passage.answers(ask)
         parent = parent or (ask.turn.parent if ask else None)
         call = kind(setup.begin(name, parent=parent, outlasts=True, **options))
     _passages[call.step] = passage
     passage.layers.add(layer)
-    call.name, call.arguments = name, arguments
-    if layer == FUNCTION and passage.named and passage.named <= arguments.keys():
+    passage.call_id = passage.call_id or call_id
+    call.name, call.arguments, call.call_id = name, arguments, call_id
+    asked = passage.asked_parameters
+    if layer == FUNCTION and asked and asked <= arguments.keys():
         # The rest are defaults, or the program's own, such as a connection.
-        call.arguments = {key: value for key, value in arguments.items() if key in passage.named}
-    if call.records:
-        call.step.annotate({OPERATION: "execute_tool", TOOL_NAME: name})
-        if call_id := passage.call_id or call_id:
-            call.step.annotate({TOOL_CALL_ID: call_id})
-        if arguments is not None:
-            capture_value(call.step, "input", call.arguments)
+        call.arguments = {key: value for key, value in arguments.items() if key in asked}
+    if call.records and layer != SPAN:
+        call.step.annotate({OPERATION: "execute_tool", TOOL_NAME: passage.name})
+        capture_value(call.step, "input", call.arguments)
+    if passage.call_id is not None:
+        call.step.annotate({TOOL_CALL_ID: passage.call_id})
     return call
 
 
-def begin_retrieval(setup: Setup, name: str, query: Any, **options: Any) -> ToolCall:
-    call = ToolCall(setup.begin(name, **options))
+def begin_retrieval(
+    setup: Setup, name: str, query: Any, kind: type[ToolCall] = ToolCall, **options: Any
+) -> ToolCall:
+    call = kind(setup.begin(name, **options))
     call.name, call.arguments = name, query
     call.step.annotate({OPERATION: "retrieval"})
     capture_value(call.step, "input", query)
@@ -154,7 +186,8 @@ def begin_retrieval(setup: Setup, name: str, query: Any, **options: Any) -> Tool
 
 def fail_when_ended(step: RunningStep, error: Exception) -> None:
     """An inner layer knows of a failure that the one which made the step may take for a result."""
-    _passages[step].error = error
+    if passage := _passages.get(step):
+        passage.error = error
 
 
 def failure_of(step: RunningStep) -> Exception | None:
@@ -162,19 +195,14 @@ def failure_of(step: RunningStep) -> Exception | None:
     return passage.error if passage else None
 
 
-def _tool_around(step: RunningStep | None, name: str) -> RunningStep | None:
+def _tool_around(step: RunningStep | None, name: str) -> tuple[RunningStep, _Passage] | None:
     """The tool that the caller runs in. Only spans may lie between."""
     while step is not None and step.is_open:
-        is_span = MIRRORS_SPAN in step.fields
-        if declared_kind(step.fields.get("attributes", {})) == "tool":
-            return step
-        if is_span and step.name == name and step.parent is not None:
-            return step  # many spans say what they are only as they end
+        if passage := _passages.get(step):
+            return step, passage
+        attributes, is_span = step.fields.get("attributes", {}), MIRRORS_SPAN in step.fields
+        # The program may have described a step by hand. Many spans say what they are only later.
+        if declared_kind(attributes) == "tool" or (is_span and step.name == name):
+            return step, _Passage(tool_name_of(attributes) or step.name)
         step = step.parent if is_span else None
     return None
-
-
-def _is_named(step: RunningStep, name: str) -> bool:
-    """Frameworks put a server's or a toolset's name before a tool's own."""
-    known = tool_name_of(step.fields.get("attributes", {})) or step.name
-    return known == name or known.endswith((f"__{name}", f".{name}", f"-{name}"))

@@ -9,7 +9,7 @@ from graphagent._declared import Declared, Tracer
 from graphagent._values import named_arguments
 
 from ..support.setup import Setup
-from .calls import ToolCall, begin_retrieval, begin_tool
+from .calls import ToolCall, begin_if_asked, begin_retrieval
 from .turns import claim, is_asked_for
 
 
@@ -49,4 +49,4 @@ class DeclaredSteps(Tracer):
         if operation == "retrieval" and not is_asked_for(current_step(), name):
             return begin_retrieval(setup, name, arguments, outlasts=True)
         if_asked = None if operation in ("tool", "retrieval") else lambda ask: ask.fits(arguments)
-        return begin_tool(setup, name, arguments, layer="step", if_asked=if_asked)
+        return begin_if_asked(setup, name, arguments, if_asked, layer="step")

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 from ..support.calls import Recorder
 from ..support.setup import Setup
-from .calls import FUNCTION, ToolCall, begin_tool
+from .calls import FUNCTION, ToolCall, begin_if_asked
 from .program import functions_named, functions_with
 from .trampolines import can_have_trampoline, original_of, trampoline
 from .turns import name_listeners
@@ -132,12 +132,8 @@ class _Functions(Recorder):
         if code.co_argcount and code.co_varnames[0] in ("self", "cls"):
             del arguments[code.co_varnames[0]]
         arguments |= kwargs
-        call = begin_tool(
-            self.setup,
-            code.co_name,
-            arguments,
-            layer=FUNCTION,
-            if_asked=lambda ask: ask.fits(arguments),
+        call = begin_if_asked(
+            self.setup, code.co_name, arguments, lambda ask: ask.fits(arguments), layer=FUNCTION
         )
         if call is not None:
             call.function = self._holders.get(code, lambda: None)() or function

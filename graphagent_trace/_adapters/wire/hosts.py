@@ -75,6 +75,10 @@ def propagate_to(hosts: tuple[str, ...] | None, setup: Setup) -> None:
     setup.on_stop(partial(_propagation.remove, hosts))
 
 
+def sends_context() -> bool:
+    return bool(_propagation) and _propagation[-1] != ()
+
+
 def takes_context(request: Request) -> bool:
     hosts, host = _propagation[-1] if _propagation else (), request.host.lower()
     if hosts is None:

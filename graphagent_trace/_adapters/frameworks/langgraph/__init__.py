@@ -5,8 +5,9 @@ and still would not know which node's write started which.
 """
 
 from ...support.setup import Setup
-from .components import trace_chat_models, trace_retrievers, trace_tools
+from .components import trace_chat_models
 from .graphs import trace_graphs
+from .tools import trace_retrievers, trace_tools
 
 
 def install(setup: Setup) -> None:

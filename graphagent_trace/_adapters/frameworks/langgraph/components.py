@@ -1,16 +1,15 @@
-"""LangChain's chat models, tools and retrievers as steps, inside a graph or not."""
+"""LangChain's chat models as steps, inside a graph or not."""
 
 from importlib import import_module
 from typing import Any
 
 from graphagent._adapting import RunningStep
 
-from ...._schema.genai import OPERATION, PROVIDER, RESPONSE_MODEL
+from ...._schema.genai import PROVIDER, RESPONSE_MODEL
 from ...support.calls import Call, Recorder
 from ...support.setup import Setup
-from ...support.steps import begin_tool, describe
+from ...support.steps import describe
 from ..model_calls import ReportedCall, capture_answer, capture_prompt
-from .signals import SteeredCall
 
 
 def trace_chat_models(setup: Setup) -> None:
@@ -93,54 +92,3 @@ def _read_messages(step: RunningStep, messages: list[Any]) -> None:
         step.annotate({"cached": True, "cost_usd": 0.0})
     if step.wants_content:
         capture_answer(step, [message.model_dump() for message in messages])
-
-
-def trace_tools(setup: Setup) -> None:
-    def begin(tool: Any, tool_input: Any, *_: Any, **options: Any) -> Call:
-        step = begin_tool(setup, tool.name, options.get("tool_call_id"))
-        if step.wants_content:
-            step.capture_if_asked(input=_without_injected(tool, tool_input))
-        return _ToolCall(step)
-
-    tool_class = import_module("langchain_core.tools.base").BaseTool
-    recorder = Recorder(setup, "a LangChain tool")
-    recorder.wrap(tool_class, "run", begin)
-    recorder.wrap(tool_class, "arun", begin)
-
-
-def _without_injected(tool: Any, arguments: Any) -> Any:
-    """Leaves out what the graph adds for the tool, such as its state, store or runtime."""
-    if not isinstance(arguments, dict) or not hasattr(tool, "_filter_injected_args"):
-        return arguments
-    return tool._filter_injected_args(arguments)
-
-
-class _ToolCall(SteeredCall):
-    def returned(self, value: Any) -> None:
-        is_message = isinstance(value, import_module("langchain_core.messages").ToolMessage)
-        if self.step.wants_content:
-            self.step.capture_if_asked(output=value.content if is_message else value)
-        if is_message and value.status == "error":
-            failure = import_module("langchain_core.tools.base").ToolException
-            self.step.finish(error=failure("the tool failed, and the model was told so"))
-        else:
-            self.step.finish()
-
-
-def trace_retrievers(setup: Setup) -> None:
-    def begin(retriever: Any, input: Any, *_: Any, **options: Any) -> Call:
-        step = setup.begin(retriever.get_name())
-        step.annotate({OPERATION: "retrieval"})
-        step.capture_if_asked(input=input)
-        return _Retrieval(step)
-
-    retriever_class = import_module("langchain_core.retrievers").BaseRetriever
-    recorder = Recorder(setup, "a LangChain retriever")
-    recorder.wrap(retriever_class, "invoke", begin)
-    recorder.wrap(retriever_class, "ainvoke", begin)
-
-
-class _Retrieval(Call):
-    def returned(self, value: Any) -> None:
-        self.step.capture_if_asked(output=value)
-        self.step.finish()

@@ -12,13 +12,14 @@ from graphagent._adapting import RunningStep, current_step
 
 from ...support.calls import Call, Inside, Recorder
 from ...support.setup import Setup
-from ...support.steps import Interrupts, begin_outermost, tag_session
+from ...support.steps import Interrupts, begin_outermost, tag_context, tag_session
 from .causes import Causes
 from .nodes import EntryTask, TaskSteps
 from .signals import SteeredCall
 
 START = "__start__"
 _GIVEN_THE_STATE = "__pregel_pull"  # where a `Send` has a value of its own
+_LIBRARYS_OWN = ("ls_", "lc_", "langgraph_", "checkpoint_", "langsmith:", "seq:", "graph:", "map:")
 _SLOT = "_graphagent_run"  # where a loop keeps its GraphRun
 
 
@@ -175,6 +176,8 @@ class GraphRun(SteeredCall):
             return
         caller = self._interrupt_resumed(options.get("checkpoint_id"))
         self.step = begin_outermost(graphs.setup, "langgraph", name, caller=caller, is_agent=True)
+        if not loop.is_nested:
+            _tag_with_config(self.step, loop.config)
         tag_session(self.step, thread)
         if self.step.wants_content:
             self.step.capture_if_asked(input=loop.input)
@@ -263,6 +266,19 @@ class GraphRun(SteeredCall):
             self._graphs.interrupts.note(self._thread, step)
             self._graphs.interrupts.note((self._thread, self._loop.checkpoint["id"]), step)
         super().interrupted()
+
+
+def _tag_with_config(step: RunningStep, config: Any) -> None:
+    """LangChain adds entries of its own, and copies the settings, which may be content."""
+    settings = config["configurable"]
+    metadata = {
+        key: value
+        for key, value in (config.get("metadata") or {}).items()
+        if key not in settings and not key.startswith(_LIBRARYS_OWN)
+    }
+    tags = [tag for tag in config.get("tags") or () if not tag.startswith(_LIBRARYS_OWN)]
+    if metadata or tags or "user_id" in settings:
+        tag_context(step, {"user_id": settings.get("user_id"), **metadata}, tags)
 
 
 def _stand_in(task: Any, runnable: object) -> None:

@@ -17,6 +17,10 @@ class SteeredCall(Call):
         elif isinstance(error, errors.ParentCommand):
             self.returned(error.args[0])
         else:
+            if self.step.wants_content and isinstance(error, errors.GraphInterrupt):
+                questions = [interrupt.value for interrupt in error.args[0]]
+                asked = questions[0] if len(questions) == 1 else questions
+                self.step.capture_if_asked(output={INTERRUPT: asked} if questions else None)
             self.interrupted()
 
     def interrupted(self) -> None:
