@@ -28,6 +28,7 @@ from ._learning.prefix import prefix as prefix
 from ._learning.pyg import to_pyg as to_pyg
 from ._learning.pyg import to_temporal as to_temporal
 from ._model.assembly import runs_of as runs_of
+from ._model.joined import join_calls as join_calls
 from ._model.run import Log as Log
 from ._model.run import Run as Run
 from ._schema.ids import otel_trace_id as otel_trace_id

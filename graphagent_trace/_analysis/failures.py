@@ -1,6 +1,7 @@
 """Where a failure began, as opposed to the steps that passed it on."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from graphagent import State
 from .._model.assembly import as_run
 from .._model.index import RunIndex
 from .._model.run import Run, Step
+from .timing.guesses import was_cancelled
 from .timing.timeline import is_map
 
 MOST_MESSAGE_CHARACTERS = 1000
@@ -73,12 +75,23 @@ def causes_of(run: Run) -> list[Cause]:
     if not [step for step in run.steps if step.status != "OK"]:
         return []
     causes = []
-    for step in own_failures(RunIndex(run)):
-        error = step.error or {}
+    index = RunIndex(run)
+    for step in own_failures(index):
+        error = telling_error(index, step) or {}
         message = error.get("message", "")[:MOST_MESSAGE_CHARACTERS]
         error_type = error.get("type") or step.status
         causes.append(Cause(step.node, step.service, error_type, message, step.id))
     return causes
+
+
+def telling_error(index: RunIndex, step: Step) -> Mapping[str, str] | None:
+    """A step's error. A timeout reaches a span as a cancellation, and only its parent names it."""
+    outer = step
+    while was_cancelled(outer) and outer.id:
+        inner, outer = outer, index.steps[index.parent_id(outer)]
+        if not outer.failed or failure_source(index, outer) is not inner:
+            return step.error
+    return outer.error or step.error
 
 
 def own_failures(index: RunIndex) -> list[Step]:
@@ -107,7 +120,9 @@ def failure_source(index: RunIndex, step: Step) -> Step | None:
     same = [suspect for suspect in suspects if _same_error(suspect, step)]
     if same or any(child.status == "CANCELLED" for child in children if step.status == "TIMEOUT"):
         suspects = same
-    return min(suspects, key=lambda s: (not s.failed, index.ends[s.id]), default=None)
+    return min(
+        suspects, key=lambda s: (not s.failed, was_cancelled(s), index.ends[s.id]), default=None
+    )
 
 
 def _same_error(one: Step, other: Step) -> bool:

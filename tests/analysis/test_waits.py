@@ -191,7 +191,7 @@ def test_the_model_calls_of_a_real_streamed_agent_are_the_path(public_traces):
     assert sum(s.end_ns - s.start_ns for s in inside) > 0.95 * run.root.duration * 1e9
 
 
-def test_any_waits_still_tile_and_replay_as_recorded():
+def test_any_waits_still_tile_and_simulate_as_recorded():
     for seed in range(400):
         chance, steps = random.Random(seed), []
 

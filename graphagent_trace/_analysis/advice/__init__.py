@@ -45,7 +45,7 @@ class Advice(Struct, frozen=True):
 def advice(runs: Iterable[Run | State] | Run | State) -> list[Advice]:
     """The changes that would make these runs faster, cheaper or sounder, the largest saving first.
 
-    Each saving comes from replaying the runs with that one change. Time is advised on only if the
+    Each saving comes from simulating the runs with that one change. Time is advised on only if the
     runs that have the fault would gain 10 ms and 2% on average. The runs are read once.
     """
     totals: dict[Hashable, _Total] = {}

@@ -1,4 +1,4 @@
-"""What could be changed in one run. Each saving is measured by a replay."""
+"""What could be changed in one run. Each saving is measured by a simulation."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -10,14 +10,14 @@ from ..._content.origins import ungrounded
 from ..._model.run import Run, Step
 from ..timing.guesses import PROMPT_NS
 from ..timing.limits import Limit
-from ..timing.simulation import Replay
+from ..timing.simulation import Simulation
 from ..timing.timeline import Timeline
 from ..usage.steps import Usage, unpriced_models, usage_of
 from .independence import independent_series
 from .repeats import repeated_calls
 
 LEAST_BLOCKING_SECONDS = 0.025  # a framework's own work can hold the loop for less
-MOST_REPLAYED = 20
+MOST_SIMULATED = 20
 """For each kind of advice in a run. The subjects that took most time go first."""
 
 _Subject = TypeVar("_Subject", bound=Hashable)
@@ -75,7 +75,7 @@ class _Finder:
 
         for graph, steps in self._longest(by_graph):
             if held := list(filter(is_held, steps)):
-                saved_ns = self._replay.saving_ns(lifted=[gates[step.id] for step in steps])
+                saved_ns = self._simulation.saving_ns(lifted=[gates[step.id] for step in steps])
                 yield self._finding("barrier", graph, held, saved_ns)
 
     def limits(self) -> Iterator[Finding]:
@@ -95,7 +95,7 @@ class _Finder:
                     "The slots were held outside the run, so the saving assumes that each wait "
                     "would halve."
                 )
-            saved_ns = self._replay.saving_ns(doubled=limits, gaps=halved)
+            saved_ns = self._simulation.saving_ns(doubled=limits, gaps=halved)
             named = [first.map] if first.map else steps
             details = {"resource": first.kind, "capacity": first.capacity or first.slots or None}
             yield self._finding("limit", key, named, saved_ns, details=details, notes=notes)
@@ -105,7 +105,9 @@ class _Finder:
         blockers = (self.index.steps[step_id] for step_id in blocks)
         known = (step for step in blockers if (step.blocking or 0) >= LEAST_BLOCKING_SECONDS)
         for name, steps in self._longest(_by_name(known)):
-            saved_ns = self._replay.saving_ns(lifted=[e for step in steps for e in blocks[step.id]])
+            saved_ns = self._simulation.saving_ns(
+                lifted=[e for step in steps for e in blocks[step.id]]
+            )
             details = {"seconds": max(step.blocking or 0 for step in steps)}
             yield self._finding("blocking", name, steps, saved_ns, details=details)
 
@@ -117,7 +119,7 @@ class _Finder:
         members = {names: [step for series in alike[names] for step in series] for names in alike}
         for names, steps in self._longest(members):
             together = [[step.id for step in series] for series in alike[names]]
-            saved_ns = Replay(self.timeline, together).saving_ns()
+            saved_ns = Simulation(self.timeline, together).saving_ns()
             details = {"are_tools": steps[0].operation == "tool"}
             yield self._finding("independent", names, steps, saved_ns, details=details)
 
@@ -130,7 +132,7 @@ class _Finder:
         spared = self.index.with_descendants(late)
         for name, steps in self._longest(again):
             dropped = self.index.with_descendants(step.id for step in steps)
-            saved_ns = self._replay.saving_ns(dict.fromkeys(dropped & spared, 0))
+            saved_ns = self._simulation.saving_ns(dict.fromkeys(dropped & spared, 0))
             details = {"times": len(steps)}
             yield self._finding("repeated", name, steps, saved_ns, dropped, details)
 
@@ -146,7 +148,7 @@ class _Finder:
             dropped = index.with_descendants(step.id for step in failed)
             backoffs = {start_of[retry_of[step].id]: 0 for step in failed}
             paces = dict.fromkeys(dropped, 0)
-            saved_ns = self._replay.saving_ns(paces, timeouts_too=True, gaps=backoffs)
+            saved_ns = self._simulation.saving_ns(paces, timeouts_too=True, gaps=backoffs)
             last = failed[-1]
             cause = last.error.get("type") if last.error else last.status if last.failed else None
             details = {"times": len(failed), "cause": cause or "a result of False"}
@@ -159,8 +161,8 @@ class _Finder:
             yield found._replace(nodes=(tool,), guessed=False)
 
     @cached_property
-    def _replay(self) -> Replay:
-        return Replay(self.timeline)
+    def _simulation(self) -> Simulation:
+        return Simulation(self.timeline)
 
     @cached_property
     def _repeats(self) -> dict[Step, list[Step]]:
@@ -173,7 +175,7 @@ class _Finder:
     def _longest(self, groups: Mapping[_Subject, list[Step]]) -> list[tuple[_Subject, list[Step]]]:
         ends = self.index.ends
         return nlargest(
-            MOST_REPLAYED,
+            MOST_SIMULATED,
             groups.items(),
             lambda item: sum(ends[s.id] - s.start_ns for s in item[1]),
         )

@@ -11,13 +11,13 @@ from graphagent import State
 from ..._content.calls import model_calls
 from ..._model.assembly import as_run
 from ..._model.run import Run, Step
+from ..._schema.genai import REPLAYED
 from ..timing.timeline import Timeline
 from .alignment import Outline, align
 from .edits import Edit, changed_items, edits_between
 from .exchanges import Exchanges, Request, Said, has_content, uuids_in
 from .volatile import Normalizer
 
-REPLAY_TAG = "replay.of"
 MOST_EDITS_SHOWN = 3
 MOST_EDITS_READ = 50
 
@@ -91,8 +91,7 @@ class _Side:
 
     def skipped_inside(self, step_id: int) -> bool:
         """Whether a replay answered this step from the record, so that nothing ran inside it."""
-        is_call = self.index.steps[step_id].operation not in (None, "agent")
-        return is_call and REPLAY_TAG in self.index.run.tags and step_id not in self.index.children
+        return REPLAYED in self.index.steps[step_id].attributes
 
 
 class Comparison:

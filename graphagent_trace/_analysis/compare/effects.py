@@ -1,4 +1,4 @@
-"""What a change in one node does to whole runs: found by replaying them without it, and with."""
+"""What a change in one node does to whole runs: found by simulating them without it, and with."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from ..timing.critical_path import critical_times
-from ..timing.simulation import Replay
+from ..timing.simulation import Simulation
 from .measures import Measure, Name, Side, names_of
 
-MOST_REPLAYED = 20
+MOST_SIMULATED = 20
 
 _Part = Literal["all", "failed", "inside"]
 _Group = tuple[Name, _Part]
@@ -17,12 +17,12 @@ _Group = tuple[Name, _Part]
 _PARTS: dict[str, _Part] = {"failures": "failed", "parallelism": "inside"}
 
 
-class _Replays:
-    """One side's replayable runs, indexed by the steps that a change can concern."""
+class _Simulations:
+    """One side's kept runs, indexed by the steps that a change can concern."""
 
     def __init__(self, side: Side) -> None:
         self.timelines = side.timelines
-        self._replay = cache(Replay)
+        self._simulation = cache(Simulation)
         self.steps: defaultdict[_Group, dict[int, list[int]]] = defaultdict(dict)
         self.own_ns: Counter[_Group] = Counter()
         self.critical_ns: Counter[_Group] = Counter()
@@ -60,22 +60,22 @@ class _Replays:
                 inner = (c.id for step_id in step_ids for c in timeline.index.children[step_id])
                 paced = timeline.index.with_descendants(inner)
             paces = dict.fromkeys(paced, pace)
-            gained_ns -= self._replay(timeline).saving_ns(paces, timeouts_too=True)
+            gained_ns -= self._simulation(timeline).saving_ns(paces, timeouts_too=True)
         return self.seconds_a_run(gained_ns)
 
 
 class _Excess(NamedTuple):
     """One side has more of some steps' time. The other has ``ratio`` of it."""
 
-    more: _Replays
-    less: _Replays
+    more: _Simulations
+    less: _Simulations
     group: _Group
     ratio: float
 
     def part_of(self, times_ns: Counter[_Group]) -> float:
         return self.more.seconds_a_run(times_ns[self.group]) * (1 - self.ratio)
 
-    def replayed(self) -> float:
+    def simulated(self) -> float:
         # Taking it away shows nothing if a parallel step grew as much; adding it then does.
         taken_away = -self.more.growth(self.group, self.ratio)
         return max(taken_away, self.less.growth(self.group, 1 / self.ratio) if self.ratio else 0)
@@ -84,14 +84,14 @@ class _Excess(NamedTuple):
 class Effects:
     """The effects of some changes, each a measure with its values before and after.
 
-    Only the largest are replayed. The rest count as far as they lay on the critical path.
+    Only the largest are simulated. The rest count as far as they lay on the critical path.
     """
 
     def __init__(
         self, old: Side, new: Side, changes: Iterable[tuple[Measure, float, float]]
     ) -> None:
         self._old, self._new = old, new
-        first, second = _Replays(old), _Replays(new)
+        first, second = _Simulations(old), _Simulations(new)
         self.mean_run = first.seconds_a_run(sum(t.duration_ns for t in old.timelines))
         excesses = {}
         for measure, before, after in changes:
@@ -104,8 +104,8 @@ class Effects:
         ranked = sorted(excesses.items(), key=lambda item: -item[1].part_of(item[1].more.own_ns))
         self._seconds = {}
         for place, (measure, excess) in enumerate(ranked):
-            if place < MOST_REPLAYED:
-                seconds = excess.replayed()
+            if place < MOST_SIMULATED:
+                seconds = excess.simulated()
             else:
                 seconds = excess.part_of(excess.more.critical_ns)
             self._seconds[measure] = seconds if excess.more is second else -seconds

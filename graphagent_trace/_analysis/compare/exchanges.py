@@ -51,6 +51,8 @@ class Exchanges:
         if call is None:
             given = None if step.input is None else self._normalized(step.input)
             return Request(self._normalized(settings) if settings else None, input=given)
+        if call.output_schema:
+            settings["output_schema"] = call.output_schema
         tools = {str(tool.get("name") or tool.get("type")): tool for tool in call.tools}
         messages = tuple(map(self._message, call.prompt))
         return Request(self._normalized(settings), self._normalized(tools), messages)

@@ -15,7 +15,7 @@ from ..timing.timeline import Timeline
 from ..usage.spend import Calls, calls_of, spend_of
 
 MOST_RUNS = 10_000
-REPLAYED_STEPS = 50_000
+SIMULATED_STEPS = 50_000
 
 
 class Name(NamedTuple):
@@ -48,7 +48,7 @@ class Side:
         estimated, unpriced_models, unreported_models: As in `Spend`.
         sample: The measures, by number, of at most `MOST_RUNS` runs, chosen evenly.
         origins: How many runs failed because of each node.
-        timelines: Some of the runs themselves, to replay.
+        timelines: Some of the runs themselves, to simulate.
     """
 
     def __init__(self, runs: Iterable[Run], numbers: dict[Measure, int]) -> None:
@@ -60,7 +60,7 @@ class Side:
         self.sample: list[tuple[array[int], array[float]]] = []
         self.origins: Counter[Name] = Counter()
         self.timelines: list[Timeline] = []
-        random, room = Random(0), REPLAYED_STEPS
+        random, room = Random(0), SIMULATED_STEPS
         for run in runs:
             self.count += 1
             self.partial += run.partial

@@ -46,16 +46,21 @@ def race_winners(parent: Step, children: list[Step], ends: Mapping[int, int]) ->
     cancelled = [child for child in children if child.status != "OK" and was_cancelled(child)]
     if not cancelled or parent.status == "TIMEOUT" or was_cancelled(parent):
         return {}
-    finished = sorted((ends[c.id], c.id, c.start_ns) for c in children if not was_cancelled(c))
+    finished = sorted((ends[c.id], c.id, c) for c in children if not was_cancelled(c))
+    last_start = max(child.start_ns for child in children)
     winners = {}
     for loser in cancelled:
         end = ends[loser.id]
         if place := bisect_left(finished, (end + 1,)):
-            won, winner, began = finished[place - 1]
-            promptly = end - won <= max(PROMPT_NS, (end - loser.start_ns) * 0.2)
-            with_parent = parent.failed or (end >= ends[parent.id] and loser.waits is None)
-            if loser.start_ns <= won and began < end and (promptly or with_parent):
-                winners[loser.id] = winner
+            won, _, winner = finished[place - 1]
+            if parent.failed and end > last_start:
+                # Unless a sibling raised, it is likely that a timeout ended both it and its parent.
+                because = winner.failed or end - won <= PROMPT_NS
+            else:
+                promptly = end - won <= max(PROMPT_NS, (end - loser.start_ns) * 0.2)
+                because = promptly or (end >= ends[parent.id] and loser.waits is None)
+            if loser.start_ns <= won and winner.start_ns < end and because:
+                winners[loser.id] = winner.id
     return winners
 
 
@@ -170,7 +175,8 @@ def held_up_by_blocking(
             explained = any(start < w.end_ns <= time_ns for w in waits.get(step_id, ()))
             if free and step_id != blocker and since < end - PROMPT_NS / 2 and not explained:
                 for began, ended, holder in spell:
-                    if since < ended and holder != step_id:
+                    one_loop = index.steps[holder].service == step.service
+                    if since < ended and holder != step_id and one_loop:
                         yield (
                             step_id,
                             Wait(holder, "limit", max(began, since), ended, EVENT_LOOP, 1),

@@ -1,4 +1,4 @@
-"""Semaphores, locks, pools and Maps as events, so that a replay can queue their users anew."""
+"""Semaphores, locks, pools and Maps as events, so that a simulation can queue their users anew."""
 
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -33,7 +33,7 @@ class Limit:
         name: The waits' ``resource``, or the name of ``map``.
         capacity: Its size, where known.
         queued: The steps that had to wait for it.
-        holds: In the order of their grants. Empty if not all of the holders are known; a replay
+        holds: In the order of their grants. Empty if not all of the holders are known; a simulation
             then keeps the order that was recorded.
         slots: How many of its slots the holds shared.
         delays: The events that end a wait for something outside the run.

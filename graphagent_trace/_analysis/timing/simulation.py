@@ -1,4 +1,4 @@
-"""Replays a run on its graph of events, with some things changed."""
+"""Simulates a run on its graph of events, with some things changed."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,8 +11,8 @@ from .limits import Limit
 from .timeline import Timeline
 
 
-class Replay:
-    """A run, ready to be replayed any number of times.
+class Simulation:
+    """A run, ready to be simulated any number of times.
 
     Args:
         together: Series of steps. The steps of each series start when its first does.
@@ -69,7 +69,7 @@ class Replay:
     @cached_property
     def _unchanged_ns(self) -> float:
         """A queue that is served anew may differ a little from the record. That is no saving."""
-        plain = Replay(self._timeline) if self._rewired else self
+        plain = Simulation(self._timeline) if self._rewired else self
         return plain._duration_ns([1.0] * len(self._gaps), set(), ())
 
     def _fix_lengths(self) -> set[int]:

@@ -1,4 +1,4 @@
-"""What each step waited for: the one model behind the critical path, slack and replays.
+"""What each step waited for: the one model behind the critical path, slack and simulations.
 
 A run becomes a graph of events: each step's start and end, and the moments at which it began
 to wait and went on. docs/reference/analysis.md gives the rules in words.

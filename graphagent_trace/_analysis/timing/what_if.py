@@ -1,4 +1,4 @@
-"""What if a node were faster or slower? Recorded runs, replayed."""
+"""What if a node were faster or slower? Recorded runs, simulated."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,11 +12,11 @@ from ..._model.assembly import as_runs
 from ..._model.run import Run
 from ..tallies import EXACT_VALUES, Durations, Latency
 from .critical_path import critical_times
-from .simulation import Replay
+from .simulation import Simulation
 from .timeline import Timeline, guessed_order_note
 
 RANKING_FACTOR = 0.5
-# Ranking replays a run once for each node, so in a large run only the most promising are tried.
+# Ranking simulations a run once for each node, so in a large run only the most promising are tried.
 RANKING_STEPS = 200_000
 FEWEST_TRIED = 20
 MOST_FACTOR = 1e6
@@ -71,7 +71,7 @@ def what_if(
     for count, run in enumerate(as_runs(runs), 1):
         partial += run.partial
         timeline = Timeline(run)
-        replay, recorded = Replay(timeline), timeline.duration_ns
+        simulation, recorded = Simulation(timeline), timeline.duration_ns
         guessed += timeline.guessed
         raced += bool(timeline.losers)
         if changes:
@@ -80,7 +80,7 @@ def what_if(
             if unmatched:
                 names.update(node for node, _ in present)
                 unmatched -= {name for key in factors for name in _names(*key)}
-            together = replay.saving_ns(_paces(timeline, factors)) if factors else 0
+            together = simulation.saving_ns(_paces(timeline, factors)) if factors else 0
             after.fresh.append(max(recorded - together, 0))
         else:
             for step in run.steps[1:]:
@@ -92,7 +92,7 @@ def what_if(
             after.fresh.append(recorded)
         before.fresh.append(recorded)
         for key, factor in factors.items():
-            saving = replay.saving_ns(_paces(timeline, {key: factor}))
+            saving = simulation.saving_ns(_paces(timeline, {key: factor}))
             saved_ns[key] = saved_ns.get(key, 0) + saving
         if count % EXACT_VALUES == 0:
             before.fold()
@@ -100,7 +100,7 @@ def what_if(
 
     old, new = before.latency(), after.latency()
     if old is None or new is None:
-        raise ValueError("there are no runs to replay")
+        raise ValueError("there are no runs to simulate")
     if unmatched:
         name = min(unmatched)
         nearest = ", ".join(map(repr, get_close_matches(name, names, 5, cutoff=0)))
@@ -159,13 +159,13 @@ def _promising(timeline: Timeline) -> list[_Key]:
 
 def _notes(count: int, partial: int, guessed: int, raced: int, crowded: int) -> Iterable[str]:
     if partial:
-        yield f"Partial runs: {partial:,} of {count:,}. Each is replayed as far as it is known."
+        yield f"Partial runs: {partial:,} of {count:,}. Each is simulated as far as it is known."
     if guessed:
         yield guessed_order_note(guessed, count)
     if raced:
         yield (
             f"Runs in which a step was cancelled once another had ended: {raced:,}. How long it "
-            "would have taken is unknown, so it never comes first in a replay."
+            "would have taken is unknown, so it never comes first in a simulation."
         )
     if crowded:
         yield (
