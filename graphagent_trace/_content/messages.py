@@ -1,14 +1,13 @@
 """What a model was told and what it said, by call and by conversation."""
 
 from collections import deque
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.run import Run, Step
 from .apis.chat import Message, Part, parsed, parts_of
-from .apis.prefixes import Prefixes
-from .calls import Call, meaning, model_calls, read_call, tool_uses
+from .calls import Call, model_calls, read_call, tool_uses
+from .histories import Histories
 
 
 class Turn(NamedTuple):
@@ -73,19 +72,12 @@ def conversations_of(run: Run) -> list[Conversation]:
 
 
 class _Joiner:
-    """Joins calls into conversations. Equal lists of messages get one number, their history.
-
-    A call costs only as much as the messages that it adds.
-    """
+    """Joins calls into conversations. A call costs only as much as the messages that it adds."""
 
     def __init__(self, tool_steps: dict[tuple[int, str], Step]) -> None:
         self.conversations: list[Conversation] = []
         self._tool_steps = tool_steps  # by the step that asked, and the tool call's id
-        self._meanings: dict[Hashable, int] = {}
-        self._numbers: dict[int, int] = {}  # by the id of a message, which its call keeps alive
-        self._histories: dict[tuple[int, int], int] = {}
-        self._shorter = [0]  # each history without its last message; 0 is the empty one
-        self._prompts: Prefixes[int] = Prefixes()
+        self._histories = Histories()
         self._ending_at: dict[int, deque[Conversation]] = {}
         self._replied: dict[int, Step] = {}  # the latest call whose reply ended each history
         self._by_response: dict[str | None, tuple[Conversation, int, int]] = {}
@@ -93,24 +85,22 @@ class _Joiner:
     def add(self, call: Call) -> None:
         prompt, answer = call.prompt, call.answer
         earlier, known, start = self._by_response.get(call.continues, (None, 0, 0))
-        length, history = self._prompts.longest(prompt)
-        asked = self._after(history or 0, prompt[length:])
-        self._prompts.add(prompt, asked)
+        asked = self._histories.of(prompt)
         # A framework may record the whole history, though it sent only the end.
-        if earlier and self._without_last(asked, len(prompt) - known) == start:
+        if earlier and self._histories.without_last(asked, len(prompt) - known) == start:
             earlier = None
         skipped = 0
         if earlier:
             if prompt and prompt[0] == earlier.turns[0].message:
                 skipped = int(prompt[0]["role"] == "system")  # instructions are sent each time
-            asked = self._after(start, prompt[skipped:])
-        ended = self._after(asked, answer)
+            asked = self._histories.after(start, prompt[skipped:])
+        ended = self._histories.after(asked, answer)
         if self._is_second_report(call, ended):
             return
         # The longest conversation that the prompt starts with.
         shared, history = len(prompt), asked
         while shared > skipped and not self._ending_at.get(history):
-            shared, history = shared - 1, self._shorter[history]
+            shared, history = shared - 1, self._histories.without_last(history)
         if waiting := self._ending_at.get(history):
             conversation = waiting.popleft()
             if shared > skipped:
@@ -127,23 +117,6 @@ class _Joiner:
             for reply_id in call.reply_ids:
                 self._by_response[reply_id] = (conversation, len(conversation.turns), ended)
 
-    def _after(self, history: int, said: list[Message]) -> int:
-        for message in said:
-            number = self._numbers.get(id(message))
-            if number is None:
-                number = self._meanings.setdefault(meaning(message), len(self._meanings))
-                self._numbers[id(message)] = number
-            longer = self._histories.setdefault((history, number), len(self._shorter))
-            if longer == len(self._shorter):
-                self._shorter.append(history)
-            history = longer
-        return history
-
-    def _without_last(self, history: int, count: int) -> int:
-        for _ in range(count):
-            history = self._shorter[history]
-        return history
-
     def _is_second_report(self, call: Call, history: int) -> bool:
         """Whether another instrumentation has given this very call."""
         first, step = self._replied.get(history), call.step
@@ -159,7 +132,7 @@ class _Joiner:
         turns = conversation.turns
         asker = turns[-1].step if turns else None
         for position, message in enumerate(call.prompt[first:] + call.answer, first):
-            history = self._after(history, [message])
+            history = self._histories.after(history, [message])
             step, is_reply = call.step, position >= len(call.prompt)
             if not is_reply and history in self._replied:  # a branch off another conversation
                 asker = step = self._replied[history]

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from ..._content.calls import canonical, lost_content, meaning, model_calls
+from ..._content.histories import Histories
 from ..._model.index import RunIndex
 from ..._model.run import Step
 from ..._schema.genai import model_of, tool_name_of
@@ -15,6 +16,7 @@ def repeated_calls(index: RunIndex) -> dict[Step, list[Step]]:
     times at once. What ran inside a repeat is no repeat of its own.
     """
     calls = {call.step.id: call for call in model_calls(index.run)}
+    histories = Histories()
     firsts: dict[Hashable, Step] = {}
     repeats: dict[Step, list[Step]] = {}
     in_a_repeat: set[int | None] = set()
@@ -26,8 +28,8 @@ def repeated_calls(index: RunIndex) -> dict[Step, list[Step]]:
             continue
         key: Hashable
         if call := calls.get(step.id):
-            prompt = tuple(map(meaning, call.prompt)), call.continues
-            key = model_of(step.attributes), prompt, canonical(call.tools)
+            prompt = histories.of(call.prompt), call.continues
+            key = model_of(step.attributes), prompt, canonical([call.tools, call.output_schema])
         elif step.operation in ("tool", "embeddings", "retrieval"):
             name = tool_name_of(step.attributes) or model_of(step.attributes) or step.node
             key = name, canonical(step.input), canonical(step.output)
