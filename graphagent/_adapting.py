@@ -36,7 +36,7 @@ from ._observers import Metadata, call_unobserved, logger, subscriptions
 from ._open_step import WayBack, begin, leave, restore_current
 from ._plain import plain_error, plain_text
 from ._quotes import without_quoted_input
-from ._run import finish_runs, keep_all_content, set_watcher
+from ._run import finish_runs, keep_all_content, set_watcher, tag_all_runs
 from ._signals import reraise_if_from_signal
 from ._state import State, read_traceparent, read_tracestate
 from ._step import Ids, RunningStep, make_label
@@ -85,6 +85,7 @@ __all__ = [
     "restore_current",
     "runs_left",
     "set_watcher",
+    "tag_all_runs",
     "without_quoted_input",
 ]
 

@@ -40,6 +40,7 @@ class Watcher(Protocol):
 _watcher: Watcher | None = None
 _keep_all_content = False
 _latest_run = ""
+_tags_of_all: Metadata = {}
 _open_runs: dict[str, ref[OpenRun]] = {}
 
 
@@ -53,6 +54,11 @@ def keep_all_content(keep: bool) -> None:
     """Whether the runs that start from now on keep content in their State's deque."""
     global _keep_all_content
     _keep_all_content = keep
+
+
+def tag_all_runs(tags: Metadata) -> None:
+    """Label the runs that start from now on. Their States' own tags win."""
+    _tags_of_all.update(tags)
 
 
 class OpenRun:
@@ -95,7 +101,7 @@ class OpenRun:
         self.started_ns = time.perf_counter_ns()
         self.epoch_ns = time.time_ns() - self.started_ns
         self.children: dict[int, RunningStep] = {}
-        self.tags: Metadata = {}
+        self.tags = _tags_of_all.copy()
         self._unplaced_before = trace.unplaced
         self._root_metadata: Metadata | None = None
         trace.runs[self.id] = self
@@ -127,7 +133,7 @@ class OpenRun:
         if self.on_first_use is not None and not trace.id_is_random:
             return False
         if self.on_first_use is not None or self._was_provisional:
-            self.tags = trace.tags | self.tags
+            self.tags = self.tags | trace.tags
             self.confirm()
         return True
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .._defaults import DEFAULT_SOURCE
+from .._defaults import DEFAULT_SOURCE, default_journal
 from .._terminal import printable
 
 
@@ -14,8 +14,8 @@ from .._terminal import printable
     "--journal",
     metavar="DIR",
     type=click.Path(file_okay=False),
-    default=DEFAULT_SOURCE,
-    show_default=True,
+    default=default_journal,
+    show_default=DEFAULT_SOURCE,
     help="The folder to record in.",
 )
 @click.option("--otlp", metavar="URL", help="Also send spans to this OpenTelemetry collector.")
@@ -29,6 +29,15 @@ from .._terminal import printable
     callback=lambda _context, _option, hosts: _hosts(hosts),
     help="Send `traceparent` to this host in place of loopback, or with `none` to no host.",
 )
+@click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=lambda _context, _option, pairs: _tags(pairs),
+    help="Give every run this tag, unless its State has one of that name.",
+)
+@click.option("--subprocesses", is_flag=True, help="Trace the Python programs that it starts too.")
 @click.option("--max-bytes", metavar="N", type=int, help="Keep the journal within this size.")
 @click.option("--redact", metavar="MODULE:FUNCTION", help="Pass all free text through this first.")
 @click.option(
@@ -59,6 +68,12 @@ def command(
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     launch(["-m", script, *args] if is_module else [script, *args], settings)
+
+
+def _tags(pairs: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if "=" not in pair or pair.startswith("=")]:
+        raise click.BadParameter(printable(f"give KEY=VALUE, such as version=2, not {bad[0]!r}"))
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def _hosts(given: tuple[str, ...]) -> list[str] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,8 +19,17 @@ class Settings(NamedTuple):
     propagate: list[str] | None
     max_bytes: int | None
     redact: str | None
+    tags: dict[str, str]
+    subprocesses: bool
     import_folders: list[str]
     """Where the program's own modules are, since ``redact`` is imported before it starts."""
+    is_child: bool = False
+
+    def for_children(self) -> Settings:
+        """They may start in another folder."""
+        is_url = "://" in self.journal
+        journal = self.journal if is_url else os.path.abspath(self.journal)  # noqa: PTH100
+        return self._replace(journal=journal, is_child=True)
 
     def destinations(
         self, redact: Callable[[str], str] | None = None

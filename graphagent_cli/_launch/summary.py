@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphagent._adapting import UNWIRED_ACTION
+from graphagent_trace._adapters.tools.inferred import TOOL_INFERRED
 from graphagent_trace._adapters.wire.unread import REMEDIES, unread
 from graphagent_trace._model.wording import counted, format_duration
 
@@ -15,16 +16,32 @@ WHAT_WE_TRACE = (
 )
 
 
+def _add(texts: list[str], text: str) -> None:
+    """Keeps one more than are shown, so that we know when there are more."""
+    if len(texts) <= MOST_PROBLEMS and text not in texts:
+        texts.append(text)
+
+
 class Summary:
-    def __init__(self) -> None:
+    def __init__(self, has_runtime: bool) -> None:
         self.started = self.ended = self.failed = self.steps = self.other_problems = 0
         self.latest: Mapping[str, Any] = {}
         self.problems: Counter[str] = Counter()
         self.has_children = False
+        self._has_runtime = has_runtime
+        self._inferred_tools: list[str] = []
+        self._about_children: list[str] = []
         self._passed_on: deque[tuple[object, ...]] = deque(maxlen=64)
 
     def note_child(self) -> None:
         self.has_children = True
+
+    def note_untraced(self, child: str, remedy: str) -> None:
+        _add(self._about_children, f"the Python child {child[:80]} was not traced: {remedy}")
+
+    def note_other_python(self, child: str) -> None:
+        text = f"{child[:80]} ran on another Python, which needs graphagent installed to be traced"
+        _add(self._about_children, text)
 
     def on_start(self, state: object, metadata: Mapping[str, Any]) -> None:
         self.steps += 1
@@ -45,6 +62,8 @@ class Summary:
             if (step["run"], step["id"], cause) not in tuple(self._passed_on):
                 self._note(f"{step['node']} failed with {cause}")
             self._passed_on.append((step["run"], step["parent"], cause))
+        if TOOL_INFERRED in step.get("attributes", ()):
+            _add(self._inferred_tools, step["node"][:80])
         if UNWIRED_ACTION in step.get("attributes", ()):
             action = step["attributes"][UNWIRED_ACTION]
             self._note(f"{step['node']} ended on the unwired action {action!r}")
@@ -59,8 +78,16 @@ class Summary:
         lines = self._about_runs()
         if self.has_children:
             lines.append("child processes record their own runs, in the same journal")
-        elif not self.started:
+        elif not self.started and not self._about_children:
             lines.extend(WHAT_WE_TRACE)
+        lines += self._about_children[:MOST_PROBLEMS]
+        if tools := self._inferred_tools:
+            names = ", ".join(tools[:MOST_PROBLEMS]) + " and more" * (len(tools) > MOST_PROBLEMS)
+            remedy = 'put @step(operation="tool") on their functions'
+            lines.append(
+                f"these tools' times were inferred from the conversation: {names}; to measure "
+                f"them, {remedy if self._has_runtime else 'leave out --no-runtime, or ' + remedy}"
+            )
         for (host, reason), count in unread.most_common(MOST_PROBLEMS):
             calls = f"at least {counted(count, 'call')} to {host} {reason}"
             lines.append(f"tokens and cost leave out {calls}: {REMEDIES[reason]}")
@@ -68,7 +95,7 @@ class Summary:
 
     def _about_runs(self) -> list[str]:
         if not self.started:
-            return ["no flow ran in this process"]
+            return ["nothing was recorded in this process"]
         runs = counted(self.started, "run")
         if self.started == self.ended == 1:
             runs += f" of {self.latest['node']} in {format_duration(self.latest['duration'])}"

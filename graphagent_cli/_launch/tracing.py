@@ -9,18 +9,20 @@ import shlex
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from graphagent import State, subscribe
+from graphagent._adapting import tag_all_runs
 from graphagent_trace._adapters.instrument import all_adapters
-from graphagent_trace._adapters.support.imports import when_imported
+from graphagent_trace._adapters.support.children import call_in_spawned_children
 from graphagent_trace._adapters.support.tracing import Tracing
 from graphagent_trace._adapters.wire.hosts import checked_hosts
 from graphagent_trace._model.wording import counted, printable
 
-from .._defaults import DEFAULT_SOURCE
+from .._defaults import default_journal
 from .settings import Settings
+from .subprocesses import watch_subprocesses
 from .summary import Summary
 
 if TYPE_CHECKING:
@@ -28,10 +30,16 @@ if TYPE_CHECKING:
 
 # A forked worker may discard its exit handlers, and tracing ends when nothing holds it.
 _tracing = ExitStack()
+_is_tracing = False
 
 
-def trace_until_exit(settings: Settings, *, is_child: bool = False) -> None:
-    summary, process = Summary(), os.getpid()
+def trace_until_exit(settings: Settings) -> None:
+    global _is_tracing
+    if _is_tracing:  # under --subprocesses, a spawned child is told in two ways
+        return
+    _is_tracing = True
+    destinations: dict[str, Journal | OtlpExporter] = {}
+    summary, process = Summary(settings.runtime), os.getpid()
 
     # Registered before anything else, so it runs after the program's threads and exit handlers.
     @atexit.register
@@ -39,21 +47,30 @@ def trace_until_exit(settings: Settings, *, is_child: bool = False) -> None:
         _tracing.close()
         for destination in destinations.values():
             destination.close()
-        if os.getpid() == process and not is_child:  # and not a fork of it
+        if os.getpid() == process and not settings.is_child:  # and not a fork of it
             _say([*summary.lines(), *_whereabouts(settings, destinations, summary.has_children)])
 
     try:
         destinations = settings.destinations(_import_redact(settings))
     except Exception as error:  # Python would print it and go on, without redaction or tracing
         _say([f"--redact {settings.redact}: {type(error).__name__}: {error}"])
+        if settings.is_child:
+            return
         os._exit(2)
+    tag_all_runs(settings.tags)
     _tracing.enter_context(subscribe(summary, track_keys=settings.track_keys))
     adapters = all_adapters(runtime=settings.runtime, propagate=checked_hosts(settings.propagate))
+    for_children = settings.for_children()
+
+    def trace_child() -> partial[None]:
+        summary.note_child()
+        return partial(trace_until_exit, for_children)
+
+    adapters["multiprocessing"] = partial(call_in_spawned_children, trace_child)
+    adapters["subprocess"] = partial(watch_subprocesses, for_children, summary)
     _tracing.enter_context(
         Tracing(adapters, State, destinations.values(), content=settings.content)
     )
-    for_children = settings._replace(journal=os.path.abspath(settings.journal))  # noqa: PTH100
-    when_imported("multiprocessing.spawn", partial(_trace_spawned_children, for_children, summary))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_parent=summary.note_child)
 
@@ -70,33 +87,6 @@ def _import_redact(settings: Settings) -> Callable[[str], str] | None:
     return redact
 
 
-class _TracedOnArrival:
-    """Unpickling this turns tracing on. A spawned child does so before it imports the program."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _trace_child, (self._settings,)
-
-
-def _trace_child(settings: Settings) -> None:
-    trace_until_exit(settings, is_child=True)
-
-
-def _trace_spawned_children(settings: Settings, summary: Summary) -> None:
-    from multiprocessing import spawn
-
-    prepare = spawn.get_preparation_data
-
-    @wraps(prepare)
-    def prepare_and_trace(name: str) -> dict[str, Any]:
-        summary.note_child()
-        return {**prepare(name), "graphagent": _TracedOnArrival(settings)}
-
-    spawn.get_preparation_data = prepare_and_trace
-
-
 def _whereabouts(
     settings: Settings, destinations: dict[str, Journal | OtlpExporter], has_children: bool
 ) -> list[str]:
@@ -108,7 +98,9 @@ def _whereabouts(
         elif stats.sent and name == "collector":
             lines.append(f"{counted(stats.sent, 'step')} sent to the collector")
     if destinations["journal"].stats.sent or has_children:
-        source = "" if settings.journal == DEFAULT_SOURCE else f" {shlex.quote(settings.journal)}"
+        source = (
+            "" if settings.journal == default_journal() else f" {shlex.quote(settings.journal)}"
+        )
         races = f", graphagent races{source}" if settings.track_keys else ""
         lines.append(f"next: graphagent show{source}{races}")
     return lines

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from graphagent import State
 
-from .support.children import hand_on
+from .support.children import propagate_to_children
 from .support.setup import Setup
 from .support.tracing import Install, Tracing
 from .wire.hosts import checked_hosts, propagate_to
@@ -46,11 +46,8 @@ def instrument(
     """
     observers, hosts = list(observers), checked_hosts(propagate)
     options = {"content": content, "runtime": runtime, "propagate": hosts}
-    for_children: dict[str, Install] = {
-        "multiprocessing": _adapter("support.children"),
-        "child processes": partial(hand_on, instrument, state, observers, options),
-    }
-    adapters = all_adapters(runtime=runtime, propagate=hosts) | for_children
+    adapters = all_adapters(runtime=runtime, propagate=hosts)
+    adapters["children"] = partial(propagate_to_children, instrument, state, observers, options)
     return Tracing(adapters, state, observers, content=content)
 
 

@@ -138,6 +138,74 @@ def test_the_summary(cli, script, tmp_path):
     assert {run.steps[1].writes for run in load(tmp_path / "my traces")} == {("key",)}
 
 
+def test_tags_reach_every_run_unless_its_state_has_its_own(cli, script, tmp_path):
+    body = "go()\nState(tags={'v': 3}).start_step('own').end()"
+    cli("run", "--tag", "v=2", "--tag", "query=a=b", script(body))
+    assert {run.name: run.tags for run in load(tmp_path / ".graphagent")} == {
+        "job": {"v": "2", "query": "a=b"},
+        "own": {"v": 3, "query": "a=b"},
+    }
+
+
+PYTHON_CHILDREN = """
+import multiprocessing, subprocess
+if sys.argv[1:]:
+    go(1, sys.argv[1])
+elif __name__ == "__main__":
+    me = [sys.executable, os.path.abspath(__file__)]
+    subprocess.run([*me, "inherits"], cwd="app", check=True)
+    subprocess.run([*me, "own environment"], env={}, check=True)
+    subprocess.run([sys.executable, "-I", "-c", "pass", "a secret"], check=True)
+    child = multiprocessing.get_context("spawn").Process(target=go, args=(1, "spawned"))
+    child.start()
+    child.join()
+"""
+
+
+@pytest.mark.real
+def test_python_children_are_traced_on_request_and_else_named(cli, script, tmp_path):
+    path = script(PYTHON_CHILDREN)
+    said = cli("run", "--journal", "plain", path).stderr
+    assert "the Python child main.py was not traced: pass --subprocesses" in said
+    said = cli("run", "--subprocesses", "--tag", "v=2", path).stderr
+    assert recorded(tmp_path) == ["inherits", "own environment", "spawned"]
+    assert {run.tags["v"] for run in load(tmp_path / ".graphagent")} == {"2"}
+    assert said.count("graphagent: ") == 1 and "start it without -I" in said
+    assert "secret" not in said and "--subprocesses" not in said
+
+
+def test_the_summary_names_inferred_tools(cli, script):
+    body = "with State().step('get_order') as tool: tool.annotate({'tool.inferred': True})"
+    said = cli("run", "--content", script(body)).stderr
+    assert "inferred from the conversation: get_order; to measure them, put @step" in said
+    assert "--content" not in said
+
+
+def test_a_subinterpreter_starts_quietly(cli, script):
+    body = """
+import importlib
+name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+interpreters = importlib.import_module(name)
+interpreters.destroy(interpreters.create())
+go()
+"""
+    assert cli("run", "--subprocesses", script(body)).stderr.startswith("graphagent: 1 run")
+
+
+def test_on_windows_the_launcher_leaves_ctrl_c_to_the_program(script, tmp_path):
+    """It takes the branch for Windows on this system."""
+    launcher = (
+        "import os, signal, sys, types; from graphagent_cli import _main;"
+        "from graphagent_cli._launch import handover;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "handover.os = types.SimpleNamespace(**vars(os) | {'name': 'nt'});"
+        "_main.main(['run', sys.argv[1]])"
+    )
+    path = script("import signal\nos.kill(os.getppid(), signal.SIGINT)\ngo()\nsys.exit(7)")
+    assert run_python("-c", launcher, path, cwd=tmp_path).returncode == 7
+    assert recorded(tmp_path) == ["job"]
+
+
 def test_the_summary_stays_short(cli, script):
     body = "for i in range(50): asyncio.run(Node(f'n{i}', work).execute(State()))"
     summary = cli("run", script(body)).stderr.partition("graphagent: ")[2].splitlines()
@@ -183,6 +251,7 @@ def test_a_module_that_is_only_named_pocketflow_is_left_alone(cli, script, tmp_p
     [
         (["missing.py"], "missing.py"),
         (["--journal", "app/main.py", "app/main.py"], "is a file"),
+        (["--tag", "version", "app/main.py"], "KEY=VALUE"),
         (["--otlp", "not a url", "app/main.py"], "not a url"),
     ],
 )

@@ -99,8 +99,8 @@ def test_uvicorn_and_its_workers_are_traced(tmp_path, workers):
             server.send_signal(signal.SIGTERM)
     runs = list(load(tmp_path / ".graphagent"))
     assert len(runs) == 40
-    assert {(run.caller, run.steps[3].node, run.steps[3].after) for run in runs} == {
-        (None, "c", (1, 2))
+    assert {(run.caller, run.name, run.steps[4].node, run.steps[4].after) for run in runs} == {
+        (None, "GET /", "c", (2, 3))
     }
 
 
