@@ -3,8 +3,9 @@
 python benchmarks/journal_content.py
 
 The conversations are simulated: a system prompt, and then a question and an answer at each turn.
-It exits 1 if 30 turns of 1 kB messages take more than twice their distinct text. The case of short
-messages shows each turn's fixed cost, which takes them past that.
+Each call holds a provider's own request, with ten tools and a cache mark on its last message.
+It exits 1 if messages of 1 kB take more than 2.5 times their distinct text. The case of short
+messages shows each turn's fixed cost. The last two histories pass the limit on a call's content.
 """
 
 import json
@@ -20,27 +21,32 @@ from graphagent_exporters import Journal
 from graphagent_trace import load
 
 SYSTEM_CHARACTERS = 4300
-TARGET = 2
-CASES = ((30, 200), (30, 1000), (125, 1000), (250, 1000))  # turns, and characters a message
+TARGET = 2.5
+# Turns, and characters a message
+CASES = ((30, 200), (30, 1000), (300, 1000), (15, 100_000), (150, 100_000))
+TOOLS = [
+    {"name": f"tool_{n}", "input_schema": {"properties": {"query": {"type": "string"}}}}
+    for n in range(10)
+]
 
 
 def message(role: str, text: str) -> dict:
-    return {"role": role, "parts": [{"type": "text", "content": text}]}
+    return {"role": role, "content": [{"type": "text", "text": text}]}
 
 
 def record(folder: Path, turns: int, characters: int) -> int:
     """Returns the bytes that the calls would take if each were stored whole."""
     random, state, whole = Random(0), State(max_trace=0), 0
-    history = [message("system", random.randbytes(SYSTEM_CHARACTERS // 2).hex())]
+    system, history = random.randbytes(SYSTEM_CHARACTERS // 2).hex(), []
     with Journal(folder) as journal, subscribe(journal), state.step("agent"):
         for _ in range(turns):
             history.append(message("user", random.randbytes(characters // 2).hex()))
             answer = message("assistant", random.randbytes(characters // 2).hex())
             with state.step("chat"):
                 journal.flush()  # a real call is slow enough to get a start line
-                state.capture(
-                    input={"messages": history}, output=[answer | {"finish_reason": "stop"}]
-                )
+                sent = [*history[:-1], history[-1] | {"cache_control": {"type": "ephemeral"}}]
+                request = {"system": system, "messages": sent, "tools": TOOLS}
+                state.capture(input=request, output=answer | {"stop_reason": "end_turn"})
             history.append(answer)
             whole += len(json.dumps(history))
     return whole
@@ -70,7 +76,7 @@ def main() -> int:
             size = sum(path.stat().st_size for path in folder.iterdir())
             seconds, peak = reading_cost(folder)
         distinct = SYSTEM_CHARACTERS + 2 * turns * characters
-        missed |= (turns, characters) == (30, 1000) and size > TARGET * distinct
+        missed |= characters == 1000 and size > TARGET * distinct
         print(
             f"{turns:5} {characters:6} B {distinct / 1e3:6.0f} kB {size / distinct:7.2f}× "
             f"{whole / distinct:10.1f}× {seconds * 1e3:7.1f} ms {peak / distinct:11.1f}×"

@@ -19,6 +19,7 @@ from ._plain import (
     plain_value,
     prints_itself,
     unprintable,
+    without_first_word,
 )
 from ._signals import reraise_if_from_signal
 
@@ -252,9 +253,4 @@ def _shorten(value: Any, longest: int) -> Any:
         return value
     half = (longest - len(CUT.encode())) // 2
     start, end = (part.decode(errors="ignore") for part in (encoded[:half], encoded[-half:]))
-    # Leave no part of a word beside the cut, since `redact` might not know half of a secret.
-    return _drop_first_word(start[::-1])[::-1] + CUT + _drop_first_word(end)
-
-
-def _drop_first_word(text: str) -> str:
-    return re.sub(r"\A\S{1,256}(?=\s)", "", text)
+    return without_first_word(start[::-1])[::-1] + CUT + without_first_word(end)

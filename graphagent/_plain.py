@@ -44,7 +44,13 @@ def plain_text(value: object, limit: int = MAX_VALUE_BYTES) -> str:
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) <= limit:
         return encoded.decode()
-    return encoded[: max(0, limit - _CUT_BYTES)].decode(errors="ignore") + CUT
+    kept = encoded[: max(0, limit - _CUT_BYTES)].decode(errors="ignore")
+    return without_first_word(kept[::-1])[::-1] + CUT
+
+
+def without_first_word(text: str) -> str:
+    """No part of a word is left beside a cut, since half of a secret might not be known as one."""
+    return re.sub(r"\A\S{1,256}(?=\s)", "", text)
 
 
 @lru_cache(maxsize=512)

@@ -7,6 +7,7 @@ new items. A mapping of the user's whose only key is ``$`` is stored as ``{"$": 
 
 import re
 from collections.abc import Hashable, Iterable
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -20,6 +21,11 @@ MAX_EXPANDED_BYTES = 64 * 2**20
 # Below these sizes, a line of its own would cost more than a repeat.
 _SHARED_CHARACTERS = 40
 _SHARED_ITEMS_IN_A_MESSAGE = 8
+_SHARED_MAPPING_BYTES = 200
+
+# A client may move a mark, such as `cache_control`, along a history's last few messages. So the
+# start of a list is also defined on its own, in steps of this many items, for later lists to extend.
+_SETTLED_ITEMS = 8
 
 _ASCII = bytes(range(128))
 _NUMBER_USED = re.compile(rb'"(?:\$|extends)": ?(\d{1,19})')
@@ -77,13 +83,23 @@ class ValueWriter:
         if isinstance(value, str):
             return value if len(value) < _SHARED_CHARACTERS else self._shared(value)
         if isinstance(value, dict):
-            pairs = {key: self._stored(item, in_message) for key, item in value.items()}
+            pairs = {key: self._field(item, in_message) for key, item in value.items()}
             return {REFERENCE: [pairs[REFERENCE]]} if _is_reference(pairs) else pairs
         if not isinstance(value, list | tuple):
             return value
         if len(value) < (_SHARED_ITEMS_IN_A_MESSAGE if in_message else 1):
             return [self._stored(item, in_message) for item in value]
         return self._shared_list(value)
+
+    def _field(self, value: Any, in_message: bool) -> Any:
+        """Beside its messages, a request repeats mappings such as the schema of its output."""
+        if (
+            not in_message
+            and type(value) is dict
+            and len(encode_line(value)) > _SHARED_MAPPING_BYTES
+        ):
+            return self._shared(value)
+        return self._stored(value, in_message)
 
     def _shared(self, value: str | dict[str, Any], key: Hashable = None) -> dict[str, int]:
         key = key or fingerprint(value)
@@ -93,19 +109,19 @@ class ValueWriter:
 
     def _shared_list(self, items: list[Any] | tuple[Any, ...]) -> dict[str, int]:
         keys = list(map(fingerprint, items))
-        prefix: tuple[int, int] = (0, 0)
-        known_length, extends = 0, None
-        for length, key in enumerate(keys, 1):
-            prefix = fingerprint((prefix, key))
-            if ("list", prefix) in self._numbers:
-                known_length, extends = length, self._numbers["list", prefix]
-        if known_length < len(items):
-            new = [
-                self._shared(item, key) if isinstance(item, dict) else self._stored(item, False)
-                for item, key in zip(items[known_length:], keys[known_length:], strict=True)
-            ]
-            self._define(("list", prefix), new, extends)
-        return {REFERENCE: self._numbers["list", prefix]}
+        starts = [("list", start) for start in accumulate(keys, _chained, initial=(0, 0))]
+        known = next((n for n in range(len(items), 0, -1) if starts[n] in self._numbers), 0)
+        settled = (len(items) // _SETTLED_ITEMS - 1) * _SETTLED_ITEMS
+        for length in (settled, len(items)):
+            if length > known:
+                new = [
+                    self._shared(item, key) if isinstance(item, dict) else self._stored(item, False)
+                    for item, key in zip(items[known:length], keys[known:length], strict=True)
+                ]
+                if starts[length] not in self._numbers:  # an item may hold an equal list
+                    self._define(starts[length], new, self._numbers.get(starts[known]))
+                known = length
+        return {REFERENCE: self._numbers[starts[-1]]}
 
     def _define(self, key: Hashable, stored: Any, extends: int | None = None) -> None:
         number = self._numbers[key] = len(self._numbers)
@@ -215,6 +231,10 @@ class LineSearch:
 
 
 _decode_value = msgspec.json.Decoder(ValueRecord).decode
+
+
+def _chained(start: tuple[int, int], key: tuple[int, int]) -> tuple[int, int]:
+    return fingerprint((start, key))
 
 
 def _is_reference(stored: dict[str, Any]) -> bool:

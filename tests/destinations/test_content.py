@@ -255,3 +255,33 @@ def test_a_search_gives_whole_runs_wherever_their_text_was_first_stored(tmp_path
                     state.log("in a log")
                     state.start_step("tool").end(error=ValueError("in an error"))
     assert list(load(tmp_path, search=text)) == runs_of(states[0]) + runs_of(states[2])
+
+
+def test_a_request_whose_cache_mark_moves_is_stored_in_linear_space(tmp_path):
+    schema = {"properties": {f"field{n}": {"type": "string"} for n in range(20)}}
+    tools = [{"name": "look_up", "input_schema": {"title": "query"}}]
+    sizes = {}
+    for turns in (25, 100):
+        state, history = State(), []
+        with Journal(tmp_path / str(turns)) as journal, subscribe(journal), state.step("agent"):
+            for turn in range(turns):
+                history += ({"role": role, "content": turn} for role in ("assistant", "user"))
+                marked = [*history[:-1], history[-1] | {"cache_control": {"type": "ephemeral"}}]
+                with state.step("chat"):
+                    state.capture(input={"messages": marked, "tools": tools, "format": schema})
+        text = stored(tmp_path / str(turns))
+        assert text.count("field19") == text.count("look_up") == 1
+        assert list(load(tmp_path / str(turns))) == runs_of(state)
+        sizes[turns] = len(text)
+    assert sizes[100] < 4.3 * sizes[25]
+
+
+def test_a_history_past_the_size_limit_is_not_stored_again_at_each_turn(tmp_path):
+    history = [message("tool", f"{number} word " * 150_000) for number in range(3)]
+    state = State(max_trace=0)
+    with Journal(tmp_path) as journal, subscribe(journal), state.step("agent"):
+        for turn in range(5):
+            history.append(message("user", f"question {turn} " * 20))
+            with state.step("chat"):
+                state.capture(input=history)
+    assert journal.stats.shed_content == 0 and 2**20 < len(stored(tmp_path)) < 2.1 * 2**20

@@ -85,13 +85,13 @@ def test_a_throttled_exporter_keeps_its_steps_and_sends_nothing(record, caplog, 
         assert not exporter.close(0)
 
 
-def test_after_a_very_long_pause_is_asked_for_only_a_flush_sends(record):
+def test_after_a_very_long_pause_is_asked_for_only_a_flush_sends(record, caplog):
     answers = iter([(503, {"Retry-After": "3600"}, b"")])
     with Receiver(lambda: next(answers, OK)) as busy, OtlpExporter(busy.url) as exporter:
         record(exporter, "lost")
         wait_until(lambda: exporter.stats.failed)
         record(exporter, "kept")
-        time.sleep(0.4)  # longer than the exporter otherwise holds a step
+        wait_until(lambda: "spans wait" in caplog.text)
         assert len(busy.heads) == 1
         exporter.flush(60)
     assert [span.name for span in busy.spans] == ["invoke_workflow kept"]

@@ -1,5 +1,6 @@
 """The receiver, over real HTTP on loopback: what it answers, and what `load` then gives."""
 
+import asyncio
 import gzip
 import json
 import os
@@ -27,8 +28,10 @@ from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from starlette.applications import Starlette
 
 from graphagent import State, subscribe
+from graphagent_cli._server.receiver.routes import receiver_routes
 from graphagent_exporters import Journal, OtlpExporter
 from graphagent_trace import load, runs_of, to_otlp_json
 from otlp_messages import log_record, mangled, otlp_logs, protobuf
@@ -451,3 +454,55 @@ def test_any_body_is_refused_or_reads_back_soundly(address, folder, kind):
     assert runs
     for run in runs:
         check_shape(run)
+
+
+def test_credentials_and_what_redact_hides_are_never_stored(tmp_path):
+    (tmp_path / "privacy_rules.py").write_text(
+        "import re\ndef hide(text): return re.sub(r'[0-9a-f]{16}', '[card]', text)"
+    )
+    state, card = State(tags={"card": "4111111111111111"}), 4111111111111111
+    with state.step("pay"):
+        state.annotate(url="https://example.com/?api_key=PLACE", input_tokens=5)
+        state.capture(input={"card": card, "note": "PLACE"})
+    sent = to_otlp_json(state).replace("[secret]", "hunter2").replace("PLACE", "password=hunter2")
+    options = "--redact", "privacy_rules:hide"
+    with receiver_process(tmp_path / "runs", *options, cwd=tmp_path) as (address, _):
+        assert post(address, sent).status_code == 200
+    [file] = tmp_path.glob("runs/*.jsonl")
+    assert "hunter2" not in file.read_text() and str(card) not in file.read_text()
+    [run] = load(tmp_path / "runs")
+    assert (run.id, run.tags) == (runs_of(state)[0].id, {"card": "[card]"})
+    assert run.root.input == {"card": "[card]", "note": "password=[secret]"}
+
+
+async def test_stalled_senders_share_a_bound_and_run_out_of_time(tmp_path, monkeypatch):
+    import httpx
+
+    app = Starlette(routes=receiver_routes(tmp_path))
+    stalled = asyncio.Queue()
+
+    async def send(body, *, stalls=False):
+        async def parts():
+            yield body
+            if stalls:
+                stalled.put_nowait(None)
+                await asyncio.Event().wait()
+
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            headers = {"Content-Type": JSON}
+            answer = await client.post(
+                "http://localhost/v1/traces", content=parts(), headers=headers
+            )
+            return answer.status_code
+
+    large = b"{}" + b" " * 60_000_000
+    senders = [asyncio.create_task(send(large, stalls=True)) for _ in range(2)]
+    for _ in senders:
+        await stalled.get()
+    assert (await send(large), await send(one_trace(1).encode())) == (503, 200)
+    for sender in senders:
+        sender.cancel()
+    await asyncio.wait(senders)
+    assert await send(large) == 200
+    monkeypatch.setattr("graphagent_cli._server.receiver.bodies.BODY_SECONDS", 0)
+    assert await send(b"{", stalls=True) == 503

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from graphagent._adapting import CONTENT_SHED
+from graphagent._adapting import CONTENT_SHED, without_quoted_input
 from graphagent_trace._journal.lines import encode_line
 from graphagent_trace._journal.values import fingerprint
 from graphagent_trace._schema.records import CONTENT_FIELDS
@@ -58,6 +58,8 @@ def split_off_content(metadata: Mapping[str, Any]) -> tuple[Metadata, Metadata]:
 
 
 def marked_as_shed(metadata: Metadata) -> Metadata:
+    if "error" in metadata:
+        metadata = metadata | {"error": without_quoted_input(metadata["error"])}
     return metadata | {"attributes": {**metadata.get("attributes", {}), CONTENT_SHED: True}}
 
 

@@ -120,6 +120,7 @@ class Sender:
         if len(body) > REQUEST_BYTES:
             return TooLarge(f"the span {spans[0].name[:80]!r} is too large for a request")
         if (quiet := self._quiet_until - monotonic()) > 0:
+            self._warn(f"the collector asked for a pause, so spans wait for {quiet:.0f} s more")
             self._quiet_ended.wait(quiet)
             self._quiet_until = 0
         if self._abandoned.is_set():

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from graphagent_trace._content.apis.chat import parsed
+from graphagent_trace._content.apis.parts import parsed
 from graphagent_trace._model.redaction import Redactor
 from graphagent_trace._schema.conventions import CONTENT_DETAILS, ESCAPED, OURS, RESULT, TAG
 from graphagent_trace._schema.credentials import hide_credentials
