@@ -6,8 +6,8 @@ from collections.abc import Mapping
 NOT_RECORDED = "[its input is content, and was not recorded]"
 
 _QUOTING_TYPE = re.compile(
-    r"(?:Pars(?:e|er|ing)|Validation|Schema|Scanner|Syntax|Retry|Refusal)(?:Error|Exception)\b"
-    r"|ModelBehavior|OutputParser"
+    r"(?:Pars(?:e|er|ing)|Schema|Scanner|Syntax|ToolRetry|InstructorRetry)(?:Error|Exception)\b"
+    r"|ValidationError|ModelBehavior|OutputParser|Refusal"
 )
 # How messages that go on to quote begin, where the type is as common as ValueError.
 _QUOTING_START = re.compile(
@@ -15,6 +15,7 @@ _QUOTING_START = re.compile(
     r"|(?i:(?:could not|couldn't|failed to|unable to|cannot) (?:parse|extract|decode)|invalid json)"
     r"|\d+ validation errors? for \S+"
 )
+_QUOTING_INSIDE = re.compile(r"input_value=|failed_generation|Invalid json|' is not a valid [A-Z]")
 _ERROR_LINE = re.compile(r"[ |]*([A-Za-z_][\w.<>]*)(?:: (.*))?")
 _FRAME = re.compile(r'[ |]*File "(<?)[^"]*", line \d+, in ')
 _LINKS = ("Traceback (most recent", "During handling of the above", "The above exception was")
@@ -28,12 +29,18 @@ def without_quoted_input(error: Mapping[str, str]) -> Mapping[str, str]:
     lines = stack.splitlines()
     causes = [(error["type"], message)]
     causes += (found.groups("") for line in lines if (found := _ERROR_LINE.fullmatch(line)))
-    if not any(_QUOTING_TYPE.search(kind) or _QUOTING_START.match(text) for kind, text in causes):
+    if not any(_quotes(kind, text) for kind, text in causes):
         return error
     start = _QUOTING_START.match(message)
     fields = ", ".join(f"{name}: {why}" for name, why in _WRONG_FIELD.findall(message))
     message = " ".join(filter(None, [start and start[0], fields and f"({fields})", NOT_RECORDED]))
     return {"type": error["type"], "message": message, "stack": _frames(lines)}
+
+
+def _quotes(kind: str, message: str) -> bool:
+    return any(
+        (_QUOTING_TYPE.search(kind), _QUOTING_START.match(message), _QUOTING_INSIDE.search(message))
+    )
 
 
 def _frames(lines: list[str]) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -70,10 +69,15 @@ class Journal(Destination):
         if max_bytes is not None and not max_bytes >= LEAST_MAX_BYTES:
             raise ValueError(f"max_bytes must be >= {LEAST_MAX_BYTES}, not {max_bytes!r}")
         folder = Path(directory).absolute()  # the program may change its working directory
-        self._new_writer = partial(FolderWriter, folder, max_bytes)
+        self._folder, self._max_bytes = folder, max_bytes
         super().__init__(f"Journal {folder}", Path(os.path.realpath(folder)), sample, redact)
         self._options = {"directory": folder, "max_bytes": max_bytes}
         self._options |= {"sample": sample, "redact": redact}
+        # Any Journal on the folder may store a run, so the lowest limit holds for all.
+        journals = [each for each in self._shared.members if isinstance(each, Journal)]
+        lowest = min(filter(None, (each._max_bytes for each in journals)), default=None)
+        for journal in journals:
+            journal._max_bytes = lowest
 
     def score(
         self,
@@ -99,10 +103,16 @@ class Journal(Destination):
 
     def _reset(self) -> None:
         super()._reset()
-        self._writer: JournalWriter = self._new_writer(self._ledger)
+        self._start_writer()
         self._starts: OpenSteps = {}  # redacted, so that each is redacted once
 
+    def _start_writer(self) -> None:
+        self._writers_max_bytes = limit = self._max_bytes
+        self._writer: JournalWriter = FolderWriter(self._folder, limit, self._ledger)
+
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
+        if self._writers_max_bytes != self._max_bytes:
+            self._start_writer()
         known = self._starts
         self._starts = {k: known.get(k) or self._start(step) for k, step in open_steps.items()}
         starts = self._starts

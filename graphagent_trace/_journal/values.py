@@ -24,7 +24,7 @@ _SHARED_ITEMS_IN_A_MESSAGE = 8
 _SHARED_MAPPING_BYTES = 200
 
 # A client may move a mark, such as `cache_control`, along a history's last few messages. So the
-# start of a list is also defined on its own, in steps of this many items, for later lists to extend.
+# start of a list, a multiple of this many items, is defined on its own for later lists to extend.
 _SETTLED_ITEMS = 8
 
 _ASCII = bytes(range(128))

@@ -247,6 +247,13 @@ def test_an_answer_that_an_error_quotes_is_content(tmp_path, read):
     assert replace(shown, error=None) == replace(whole, error=None)
 
 
+@pytest.mark.parametrize("name", ["MaxRetryError", "ValidationException", "ValueError"])
+def test_other_errors_keep_their_messages(name):
+    with (state := State()).step("work") as step:
+        step.end(error=type(name, (Exception,), {})("no route to host"))
+    assert runs_of(state)[0].root.error["message"] == "no route to host"
+
+
 def test_files_are_for_their_owner_and_git_ignores_our_folders(tmp_path, cli, record):
     before = os.umask(0o022)
     try:

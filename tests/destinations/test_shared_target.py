@@ -97,3 +97,12 @@ def test_live_spans_and_metrics_that_are_made_again_count_once():
     assert events == [["[name] asked"], []]
     metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
     assert [point.count for each in metrics for point in each.data.data_points] == [1, 1]
+
+
+def test_the_lower_max_bytes_holds_whichever_journal_writes(tmp_path):
+    bounded, later = Journal(tmp_path, max_bytes=10_000), Journal(tmp_path)
+    with bounded, later, subscribe(bounded), subscribe(later):
+        for _ in range(100):
+            work()
+    assert (bounded.stats.skipped, later.stats.sent) == (200, 200)
+    assert 0 < len(stored(tmp_path)) <= 10_000

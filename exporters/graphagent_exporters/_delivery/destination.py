@@ -156,6 +156,8 @@ class Destination(ABC):
             return (run, metadata["parent"]) in others or (run, 0) in others
         if (key := (run, metadata["id"])) in others:
             others.discard(key)
+            self._ledger.accepted += 1
+            self._ledger.settle(skipped=1)
             return True
         self._shared.recorders.pop(key, None)
         return False

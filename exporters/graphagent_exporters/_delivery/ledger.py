@@ -17,7 +17,7 @@ class DeliveryStats:
         sent: Written, or accepted by the collector.
         dropped: Turned away, by a full queue or a closed destination.
         failed: Refused by the disk or the collector, or undelivered at the close.
-        skipped: Left out on purpose, by sampling.
+        skipped: Left out on purpose, by sampling, or to another destination on the same target.
         queued: Still waiting, or on their way.
         lost_logs: Logs for which there was no room in the queue, on the disk or in their span.
         shed_content: Steps that went on without their content.

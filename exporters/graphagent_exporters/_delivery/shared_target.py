@@ -26,7 +26,7 @@ class SharedTarget(Generic[R]):
     """The observers in this process that write to one place.
 
     Attributes:
-        recorders: Which of them has taken each open step. It is kept only while there are several.
+        recorders: Which of them has taken each open step.
     """
 
     def __init__(self) -> None:

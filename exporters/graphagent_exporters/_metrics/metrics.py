@@ -12,6 +12,7 @@ from graphagent_trace._schema.counting import annotated_usage, has_conventional_
 from graphagent_trace._schema.records import step_of
 
 from .._delivery.records import Entry, Metadata
+from .._delivery.shared_target import shared_target
 from .labels import Labels
 from .spending import RunUsage, Spending
 
@@ -19,8 +20,6 @@ BUCKET_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120,
 
 # A meter observes only the first counter of a name, so all its observers must share one.
 _spending: WeakKeyDictionary[Meter, Spending] = WeakKeyDictionary()
-# Which of a meter's observers counts each open run, so that two of them count it once.
-_counted_by: WeakKeyDictionary[Meter, dict[str, int]] = WeakKeyDictionary()
 _spending_lock = Lock()
 
 
@@ -49,15 +48,15 @@ class Metrics:
             if meter not in _spending:
                 _spending[meter] = Spending(meter, Labels())
             self._spending = _spending[meter]
-            self._counted_by = _counted_by.setdefault(meter, {})
         self._labels = self._spending.labels
+        self._shared = shared_target(self._spending)
         self._runs: dict[str, _WatchedRun] = {}
 
     def on_start(self, state: State, metadata: Metadata) -> None:
+        if not self._shared.takes_first(self, metadata):
+            return
         run = self._runs.get(metadata["run"])
         if run is None:  # a root, or else a nested flow that has this observer to itself
-            if self._counted_by.setdefault(metadata["run"], id(self)) != id(self):
-                return
             flow = self._labels.flow(metadata["node"])
             run = self._runs[metadata["run"]] = _WatchedRun(flow, metadata["parent"])
         run.open_steps += 1
@@ -66,6 +65,9 @@ class Metrics:
         metadata = entry[2]
         if metadata["kind"] == "log" or (run := self._runs.get(metadata["run"])) is None:
             return
+        if self._shared.recorders.get(key := (metadata["run"], metadata["id"])) is not self:
+            return
+        del self._shared.recorders[key]
         if metadata["parent"] == run.outer_step:
             labels = {"flow": run.flow, "status": metadata["status"]}
             failed = Run("", "", (step_of(metadata),)).failed
@@ -77,7 +79,7 @@ class Metrics:
         self._note_usage(run, metadata)
         run.open_steps -= 1
         if not run.open_steps:
-            del self._runs[metadata["run"]], self._counted_by[metadata["run"]]
+            del self._runs[metadata["run"]]
             if run.usage is not None:
                 self._spending.add(run.usage, None)
 

@@ -63,8 +63,10 @@ class LiveSpans:
     ) -> None:
         self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
         self.redactor = Redactor(redact)
-        provider = tracer_provider or trace.get_tracer_provider()
-        self._shared: SharedTarget[LiveSpans] = shared_target((LiveSpans, id(provider)))
+        self._provider = (
+            tracer_provider or trace.get_tracer_provider()
+        )  # held, since its id is used
+        self._shared: SharedTarget[LiveSpans] = shared_target((LiveSpans, id(self._provider)))
         self._shared.add(self)
         self._open: dict[tuple[str, int], _OpenSpan] = {}
         # Open steps that `instrument` made of the application's spans, and the steps inside those.
