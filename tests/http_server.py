@@ -37,6 +37,7 @@ EVENTS = [
     event({"id": "c", "choices": [], "usage": USAGE}),
     b"data: [DONE]\n\n",
 ]
+SSE = {"content-type": "text/event-stream"}
 BREAK = object()
 
 

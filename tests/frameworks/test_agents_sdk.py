@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from framework_runs import edges, named, parents, recording, said, tokens
+from graphagent_trace import messages
 from scripted_model import Reply, ScriptedModel
 
 pytestmark = pytest.mark.real
@@ -59,7 +60,7 @@ def test_each_model_and_tool_call_appears_once(agents, api, streamed):
     assert "gpt-4o-mini" in second.attributes.values()
     assert steps["weather"].after == (first.id,)
     assert (steps["weather"].input, steps["weather"].output) == ({"city": "Oslo"}, "rain")
-    assert said(second.input["messages"] + second.output) == [
+    assert said(messages(second)) == [
         ("system", "Be brief."),
         ("user", "Umbrella?"),
         ("assistant", "weather"),

@@ -5,7 +5,7 @@ import runpy
 import pytest
 
 from framework_runs import barriers, edges, invoke, named, parents, recording, said, tokens
-from graphagent_trace import load
+from graphagent_trace import load, messages
 from jaeger_server import running_jaeger
 from scripted_model import Reply, ScriptedModel
 from support import ROOT
@@ -99,13 +99,13 @@ def test_newest_an_agents_model_calls_appear_once(mode, streaming):
     assert edges(run) == {
         *(("model", "tools"), ("model", "tools#2"), ("tools", "model#2"), ("tools#2", "model#2"))
     }
-    assert said(chats[1].input["messages"]) == [
+    assert said(messages(chats[1])) == [
         ("user", "Umbrella?"),
         ("assistant", "weather", "weather"),
         ("tool", "rain in Oslo"),
         ("tool", "rain in Bergen"),
+        ("assistant", "Wet."),
     ]
-    assert said(chats[1].output) == [("assistant", "Wet.")]
 
 
 @pytest.mark.parametrize("can_stream", [True, False])

@@ -6,6 +6,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from framework_runs import edges, named, parents, recording, said, tokens
+from graphagent_trace import messages
 from scripted_model import Reply, ScriptedModel
 
 pytestmark = pytest.mark.real
@@ -48,14 +49,14 @@ def test_each_model_and_tool_call_appears_once(ai, streamed):
     )
     assert edges(run) == {("chat", "weather"), ("weather", "chat#2")}
     assert (tokens(steps["chat"]), tokens(steps["chat#2"])) == ([20, 5], [70, 5])
-    assert said(steps["chat#2"].input["messages"] + steps["chat#2"].output) == [
+    assert said(messages(steps["chat#2"])) == [
         ("system", "Be brief."),
         ("user", "Umbrella?"),
         ("assistant", "weather"),
         ("tool", "rain"),
         ("assistant", "Wet."),
     ]
-    assert [tool["name"] for tool in steps["chat"].input["tools"]] == ["weather"]
+    assert [tool["function"]["name"] for tool in steps["chat"].input["tools"]] == ["weather"]
     assert (steps["weather"].input, steps["weather"].output) == ({"city": "Oslo"}, "rain")
     assert steps["forecaster"].attributes["framework"] == "pydantic-ai"
     assert {step.status for step in run.steps} == {"OK"}
@@ -86,7 +87,7 @@ def test_retries_and_fallbacks(ai):
         agent = ai.Agent(fallback(model_of(server), model_of(server)), tools=[weather])
         asyncio.run(agent.run("Umbrella?"))
     assert [(s.node, s.attempt, s.status) for s in recorded.run.steps[1:]] == [
-        *(("chat", 1, "ERR"), ("chat", 1, "OK"), ("weather", 1, "ERR")),
+        *(("chat", 1, "ERR"), ("chat", 2, "OK"), ("weather", 1, "ERR")),
         *(("chat", 1, "OK"), ("weather", 2, "OK"), ("chat", 1, "OK")),
     ]
     assert not any(word in repr(recorded.run.steps) for word in ("Umbrella", "Oslo", "Wet"))
