@@ -1,0 +1,168 @@
+"""Finding a tool's function, and watching it with no harm."""
+
+import functools
+import gc
+import inspect
+import pickle
+import traceback
+import weakref
+
+import pytest
+
+from framework_runs import recording
+from graphagent_trace._adapters.tools import functions
+from plain_loop import asking_for, converse, outline, tools_of
+from support import ROOT, run_python
+
+
+def refund(order: str, /, amount=1, *notes, urgent: bool = False, **more) -> str:
+    """Pays back."""
+    if amount < 0:
+        raise ValueError("negative")
+    return (order, amount, notes, urgent, more)
+
+
+def facts_about(function):
+    try:
+        function("A1", -1)
+    except ValueError as error:
+        frames = [(frame.name, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    return (
+        inspect.signature(function),
+        inspect.getsource(function),
+        function.__doc__,
+        pickle.loads(pickle.dumps(function)),
+        function("A1", 2, "late", urgent=True, by="phone"),
+        frames,
+    )
+
+
+def test_a_function_is_as_it_was_while_watched_and_after():
+    code, before = refund.__code__, facts_about(refund)
+    with asking_for(("refund", {"amount": 2})) as model, recording() as recorded:
+        converse(model, {"refund": functools.partial(refund, "A1")})
+        assert refund.__code__ is not code
+        assert facts_about(refund) == before
+    assert outline(recorded.run) == ["chat", "refund", "chat"]
+    assert refund.__code__ is code
+
+
+class Store:
+    def stock(self, item):
+        return 3
+
+
+class Shop(Store):
+    def stock(self, item):
+        return super().stock(item) + 1
+
+    @staticmethod
+    def price(item):
+        return 5
+
+
+class Wrapper:
+    def __init__(self, function):
+        self._function = function
+
+    def __call__(self, **arguments):
+        return self._function(**arguments)
+
+
+@Wrapper
+def weight(item):
+    return 6
+
+
+@functools.cache
+def colour(item):
+    return 7
+
+
+def test_methods_and_wrapped_functions_are_found():
+    tools = {"stock": Shop().stock, "price": Shop.price, "weight": weight, "colour": colour}
+    model = asking_for(*((name, {"item": "pen"}) for name in tools))
+    with model, recording(content=True) as recorded:
+        converse(model, tools)
+    assert outline(recorded.run) == ["chat", *tools, "chat"]
+    assert [(step.input, step.output) for step in tools_of(recorded.run)] == [
+        ({"item": "pen"}, result) for result in (4, 5, 6, 7)
+    ]
+
+
+def tools_for(user):
+    def whoami():
+        """Says who is asking."""
+        return user, whoami.__doc__
+
+    return {"whoami": whoami}
+
+
+def test_closures_that_are_made_for_each_request_are_found_and_not_kept():
+    code = tools_for.__code__
+    with asking_for(("whoami", {})) as model, recording(content=True) as recorded:
+        for user in ("ann", "bob"):
+            tools = tools_for(user)
+            converse(model, tools)
+        dropped = weakref.ref(tools_for("eve")["whoami"])
+        gc.collect()
+        assert dropped() is None
+    assert [tools_of(run)[0].output for run in recorded.runs] == [
+        ["ann", "Says who is asking."],
+        ["bob", "Says who is asking."],
+    ]
+    assert tools_for.__code__ is code
+    assert tools["whoami"].__code__ is tools_for("eve")["whoami"].__code__
+
+
+def pages(query):
+    yield query
+
+
+def search(index, depth):
+    return "another thing of that name"
+
+
+def test_a_generator_or_a_namesake_is_not_taken_for_the_tool():
+    tools = {"pages": lambda query: list(pages(query)), "search": lambda query: search("i", 2)}
+    with asking_for(*((name, {"query": "pens"}) for name in tools)) as model:
+        with recording() as recorded:
+            converse(model, tools)
+    assert outline(recorded.run) == ["chat", "pages?", "search?", "chat"]
+
+
+def test_the_search_gives_up_when_it_has_had_its_share_of_time(monkeypatch):
+    searched, clock = [], iter(range(10**6))
+    monkeypatch.setattr(functions, "thread_time", lambda: next(clock) * 0.6)
+    monkeypatch.setattr(functions, "functions_named", lambda name: searched.append(name) or ())
+    names = [f"tool_{number}" for number in range(20)]
+    with asking_for(*((name, {}) for name in names)) as model, recording() as recorded:
+        converse(model, dict.fromkeys(names, dict))
+    assert 1 <= len(searched) <= 4
+    assert len(tools_of(recorded.run)) == 20
+
+
+SENT_BY_VALUE = """
+import subprocess, sys, cloudpickle
+from graphagent_trace import instrument
+from plain_loop import asking_for, converse
+
+RATE = 3
+def convert(amount):
+    return amount * RATE
+
+with asking_for(("convert", {"amount": 1})) as model, instrument():
+    code = convert.__code__
+    converse(model, {"convert": convert})
+    assert convert.__code__ is not code
+    pickled = cloudpickle.dumps(convert)
+worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(2), 'graphagent' in sys.modules)"
+subprocess.run([sys.executable, "-c", worker], input=pickled, check=True)
+"""
+
+
+@pytest.mark.real
+def test_cloudpickle_sends_a_watched_function_to_a_process_without_us():
+    pytest.importorskip("cloudpickle")
+    done = run_python("-c", SENT_BY_VALUE, cwd=ROOT / "tests")
+    assert done.stdout == "6 False\n", done.stderr
