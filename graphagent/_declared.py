@@ -4,15 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ._adapting import begin_step
 from ._calls import Call
 from ._current import current_step
-from ._names import CONTENT_CUT
+from ._names import CONTENT_CUT, CONVERTED_FROM, FUNCTION_NAME
+from ._open_step import begin_step
 from ._state import State
 from ._step import RunningStep
-from ._values import CONVERTED_FROM, capture_value, named_arguments
+from ._values import capture_value, named_arguments
 
-FUNCTION_NAME = "code.function.name"
 OPERATION = "gen_ai.operation.name"
 OPERATIONS = {
     "tool": "execute_tool",
@@ -78,8 +77,8 @@ class FunctionCall(Call):
 class Tracer:
     """Begins declared steps. While `instrument` is on, a subclass that knows of tools does."""
 
-    def begin(self, declared: Declared) -> RunningStep:
-        parent, options = current_step(), {}
+    def begin(self, declared: Declared, **options: Any) -> RunningStep:
+        parent = current_step()
         if parent is not None and declared.trace_id not in (None, parent.run.trace.id):
             options["caller"], parent = parent.address() if parent.run.is_open else None, None
         step = self.begin_in(parent, declared, outlasts=True, **options)

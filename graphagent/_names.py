@@ -8,6 +8,11 @@ MAP_FAILED = "map.failed"
 ROUTER_CHOICES = "router.choices"
 UNWIRED_ACTION = "unwired_action"
 
+FUNCTION_NAME = "code.function.name"
+TOOL_INFERRED = "tool.inferred"
+CONVERTED_FROM = {"input": "input.converted_from", "output": "output.converted_from"}
+"""Each names the type of a value whose record is not that value exactly."""
+
 # Attributes that count or mark a loss
 CONTENT_CUT = "content.cut"
 CONTENT_SHED = "content.shed"

@@ -6,16 +6,19 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import Token
 from types import FrameType, TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ._checks import check_count, check_name, check_time
-from ._current import GeneratorTie, current, current_step, generator_entering
+from ._current import GeneratorTie, current, current_step, generator_entering, runs_left
 from ._keys import running_task
 from ._observers import NOBODY, Metadata, Observers, subscriptions
 from ._plain import plain_log, plain_text
 from ._run import OpenRun
 from ._step import Ids, Label, RunningStep, make_label, new_step
 from ._trace import Trace
+
+if TYPE_CHECKING:
+    from ._state import State
 
 REASONS = ("next", "success", "failure", "loop", "retry", "route")
 _NOT_GIVEN: Any = object()
@@ -93,6 +96,59 @@ def begin(
                 current.set(caller)
             raise
     return step
+
+
+def begin_step(
+    name: str,
+    parent: RunningStep | None,
+    new_state: Callable[[], State],
+    *,
+    kind: str = "step",
+    after: Ids | None = None,
+    via: str | None = None,
+    attempt: int = 1,
+    start_ns: int | None = None,
+    caller: Metadata | None = None,
+    fields: Metadata | None = None,
+    outlasts: bool = False,
+    becomes_current: bool = False,
+    generator: FrameType | None = None,
+    on_first_use: Callable[[], None] | None = None,
+) -> RunningStep:
+    """Start a step in ``parent``. If that cannot take it, start a run on ``new_state()``.
+
+    Args:
+        after: None leaves the causes to the run's watcher.
+        caller: The address to record if this step starts a run, in place of ``parent``'s.
+        fields: More keys for its metadata.
+        outlasts: Whether it stays open when its parent ends, and may start after that.
+    """
+    fields = dict(fields or ())
+    if parent is not None and (not parent.run.is_open or parent.run.id in runs_left()):
+        parent = parent if parent.run.inherited else None
+    if parent is not None and (parent.run.is_open if outlasts else parent.is_open):
+        state = parent.state
+    else:
+        state = new_state()
+        if caller is not None:
+            fields["caller"] = caller
+    trace = state._trace
+    return begin(
+        trace,
+        state,
+        make_label(kind, plain_text(name) or "(unnamed)"),
+        fields,
+        caller=parent,
+        parent=parent if parent is not None and parent.run.trace is trace else None,
+        after=after,
+        via=via,
+        attempt=attempt,
+        start_ns=start_ns,
+        outlasts=outlasts,
+        becomes_current=becomes_current,
+        generator=generator,
+        on_first_use=on_first_use,
+    )
 
 
 def _new_root(

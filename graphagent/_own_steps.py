@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 from ._calls import Call, CallRecorder
 from ._checks import check_name, is_async
-from ._current import GeneratorTie, _blocks_by_frame, current_step
+from ._current import _blocks_by_frame, current_step
 from ._current import current as current_in_context
 from ._declared import OPERATIONS, Declared, tracers
 from ._observers import subscriptions
@@ -32,11 +32,8 @@ class StepDeclaration(OpenStep):
     def _begin(self, **options: Any) -> None:
         if not self._declared.name:
             raise TypeError('a block needs a name, as in `with step("lookup"):`')
-        running = self._running = tracers[-1].begin(self._declared)
+        running = self._running = tracers[-1].begin(self._declared, **options)
         self.id, self._trace = running.id, running.run.trace
-        if frame := options["generator"]:
-            running.generator = GeneratorTie(running, frame)
-        current_in_context.set(running)
 
 
 @overload

@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from ._names import CONVERTED_FROM
 from ._step import RunningStep
-
-CONVERTED_FROM = {"input": "input.converted_from", "output": "output.converted_from"}
 
 
 def named_arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:

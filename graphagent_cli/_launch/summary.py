@@ -4,8 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
-from graphagent._adapting import UNWIRED_ACTION
-from graphagent_trace._adapters.tools.inferred import TOOL_INFERRED
+from graphagent._adapting import TOOL_INFERRED, UNWIRED_ACTION
 from graphagent_trace._adapters.wire.unread import REMEDIES, unread
 from graphagent_trace._model.wording import counted, format_duration
 

@@ -125,9 +125,9 @@ def search(index, depth):
 
 def test_a_generator_or_a_namesake_is_not_taken_for_the_tool():
     tools = {"pages": lambda query: list(pages(query)), "search": lambda query: search("i", 2)}
-    with asking_for(*((name, {"query": "pens"}) for name in tools)) as model:
-        with recording() as recorded:
-            converse(model, tools)
+    model = asking_for(*((name, {"query": "pens"}) for name in tools))
+    with model, recording() as recorded:
+        converse(model, tools)
     assert outline(recorded.run) == ["chat", "pages?", "search?", "chat"]
 
 

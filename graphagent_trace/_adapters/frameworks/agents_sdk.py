@@ -15,9 +15,9 @@ from graphagent._adapting import (
     RunningStep,
     current_step,
     make_current,
+    named_arguments,
     restore_current,
 )
-from graphagent._values import named_arguments
 
 from ..._content.apis.chat import parsed
 from ..._schema.genai import OPERATION, RESPONSE_MODEL, TOOL_NAME

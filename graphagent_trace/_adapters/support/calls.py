@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from graphagent._calls import Begin, Call, CallRecorder, Inside
+from graphagent._adapting import Begin, Call, CallRecorder, Inside
 
 from .setup import Setup
 

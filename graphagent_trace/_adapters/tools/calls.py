@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 
 from graphagent._adapting import (
     MIRRORS_SPAN,
+    FunctionCall,
     RunningStep,
+    capture_value,
     current_step,
 )
-from graphagent._declared import FunctionCall
-from graphagent._values import capture_value
 
 from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, declared_kind, tool_name_of
 from ..support.setup import Setup

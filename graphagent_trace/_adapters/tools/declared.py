@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from graphagent._adapting import RunningStep, current_step
-from graphagent._calls import Call
-from graphagent._declared import Declared, Tracer
-from graphagent._values import named_arguments
+from graphagent._adapting import Call, Declared, RunningStep, Tracer, current_step, named_arguments
 
 from ..support.setup import Setup
 from .calls import ToolCall, begin_if_asked, begin_retrieval

@@ -1,6 +1,6 @@
 """Tools that we did not see running, and know of only because their results go to the model."""
 
-from graphagent._adapting import RunningStep
+from graphagent._adapting import TOOL_INFERRED, RunningStep
 
 from ..._content.apis.chat import Part, parsed
 from ..._schema.genai import (
@@ -14,8 +14,6 @@ from ..._schema.genai import (
 from ..support.setup import Setup
 from .history import History
 from .turns import Ask, Turn, name_listeners
-
-TOOL_INFERRED = "tool.inferred"
 
 
 def result_of(ask: Ask, history: History) -> Part | None:

@@ -7,8 +7,7 @@ handshake and listing.
 from importlib import import_module
 from typing import Any
 
-from graphagent._adapting import RunningStep, current_step, read_traceparent
-from graphagent._values import capture_value
+from graphagent._adapting import RunningStep, capture_value, current_step, read_traceparent
 
 from ..._schema.genai import OPERATION, TOOL_NAME
 from ..._schema.ids import otel_trace_id, traceparent

@@ -4,7 +4,7 @@ from typing import Any
 
 from graphagent._adapting import RunningStep
 
-from ..._schema.genai import declared_kind, tool_call_id_of, tool_name_of
+from ..._schema.genai import OPERATION, TOOL_NAME, declared_kind, tool_call_id_of, tool_name_of
 from ..support.setup import Setup
 from .calls import SPAN, ToolCall, begin_tool
 
@@ -20,4 +20,7 @@ def begin_tool_span(
         return None
     name = tool_name_of(attributes) or span.name.removeprefix(_PREFIX)
     call_id = tool_call_id_of(attributes)
-    return begin_tool(setup, name, None, layer=SPAN, call_id=call_id, parent=parent, **options)
+    call = begin_tool(setup, name, None, layer=SPAN, call_id=call_id, parent=parent, **options)
+    if call.owns_step and declared_kind(attributes) is None:
+        call.step.annotate({OPERATION: "execute_tool", TOOL_NAME: name})
+    return call

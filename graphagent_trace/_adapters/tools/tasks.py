@@ -1,10 +1,10 @@
 """Joins the model calls of a conversation into one run, where the program has opened none."""
 
+from contextlib import suppress
 from time import perf_counter_ns, time_ns
+from weakref import WeakSet
 
-from graphagent._adapting import SESSION_ID, RunningStep
-from graphagent._calls import CallRecorder
-from graphagent._idle import IdleEnding
+from graphagent._adapting import SESSION_ID, CallRecorder, IdleEnding, RunningStep
 
 from ..._content import apis
 from ..._content.apis.chat import model_output, parsed
@@ -16,13 +16,23 @@ from .history import History, text_of
 from .inferred import infer_tools, result_of
 from .program import calling_function
 from .sessions import note_ending, session_continued_by
-from .turns import Ask, Task, Turn, latest_turn, name_listeners, turns_of, waiting_turns
+from .turns import (
+    Ask,
+    Task,
+    Turn,
+    forget_ended_tasks,
+    latest_turn,
+    name_listeners,
+    turns_of,
+    waiting_turns,
+)
 
 TOOLS_PATIENCE_SECONDS = 600
 """For how long a task waits for tools that we cannot see running, before it ends."""
 RETRY_PATIENCE_SECONDS = 60
 
 _contained = CallRecorder("a task")
+_waiting: WeakSet[IdleEnding] = WeakSet()
 
 
 def before_call(
@@ -72,6 +82,13 @@ def after_call(turn: Turn, step: RunningStep, reply: apis.Reply | None) -> None:
             _end_or_wait(turn, turn.task, reply)
 
 
+def end_waiting_tasks() -> None:
+    with suppress(KeyError):  # a set that other threads add to cannot be looped over
+        while True:
+            _waiting.pop().wait_for(0)
+    forget_ended_tasks()
+
+
 def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
     before = latest_turn.get()
     if before is not None and before.task is not None and before.failed:
@@ -92,6 +109,7 @@ def _end_or_wait(turn: Turn, task: Task, reply: apis.Reply | None) -> None:
     root = task.root
     root.tag({SESSION_ID: task.session})
     if turn.asks or reply is None or turn.failed:
+        _waiting.add(task.ending)
         task.ending.wait_for(TOOLS_PATIENCE_SECONDS if turn.asks else RETRY_PATIENCE_SECONDS)
         return
     answer = "".join(map(text_of, model_output(reply.body)[:1]))

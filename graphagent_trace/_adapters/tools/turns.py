@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
 
-from graphagent._adapting import RunningStep
-from graphagent._idle import IdleEnding
+from graphagent._adapting import IdleEnding, RunningStep
 
 MOST_WAITING = 10_000
 _TIDY_EVERY = 64
@@ -95,10 +94,7 @@ class Turn:
         waiting = self._waiting()
         waiting[self] = True
         if len(waiting) > MOST_WAITING or next(_waits) % _TIDY_EVERY == 0:
-            turns = list(waiting)
-            too_many = turns[: len(turns) // 10] if len(turns) > MOST_WAITING else []
-            for turn in too_many + [turn for turn in turns if not turn.parent.run.is_open]:
-                waiting.pop(turn, None)
+            _forget_ended(waiting)
 
     def stop_waiting(self) -> bool:
         """False if another thread came first."""
@@ -120,6 +116,17 @@ def turns_of(step: RunningStep) -> dict[Turn, bool]:
         turns: dict[Turn, bool] = {} if step.run.turns is None else step.run.turns
         step.run.turns = turns
     return turns
+
+
+def forget_ended_tasks() -> None:
+    _forget_ended(_of_tasks)
+
+
+def _forget_ended(waiting: dict[Turn, bool]) -> None:
+    turns = list(waiting)
+    too_many = turns[: len(turns) // 10] if len(turns) > MOST_WAITING else []
+    for turn in too_many + [turn for turn in turns if not turn.parent.run.is_open]:
+        waiting.pop(turn, None)
 
 
 def is_asked_for(parent: RunningStep | None, name: str) -> bool:

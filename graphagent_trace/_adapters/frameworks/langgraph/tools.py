@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from graphagent._values import CONVERTED_FROM
+from graphagent._adapting import CONVERTED_FROM
 
 from ...support.calls import Call, Recorder
 from ...support.setup import Setup
