@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from .._sources import reads_runs
-from .._tables import limit_option
+from .._tables import limit_option, print_notes
 from .._terminal import console, json_option, print_json, printable
 from .._words import counted, saving_in_words
 
 if TYPE_CHECKING:
-    from graphagent_trace import Advice, Run
+    from graphagent_trace import Advice
     from graphagent_trace._query.filters import Query
     from graphagent_trace._store.store import Store
-
-_NEEDS_MORE = (
-    "Steps that could run together are found only in runs recorded with --track-keys or --content, "
-    "and repeated calls and made-up identifiers only with --content."
-)
-_NEEDS_WAITS = "Waits for a semaphore, a pool or the event loop are found only by `graphagent run`."
 
 
 @click.command()
@@ -31,20 +24,17 @@ _NEEDS_WAITS = "Waits for a semaphore, a pool or the event loop are found only b
 def command(store: Store, query: Query, limit: int, as_json: bool) -> None:
     """Say what to change, and what that would save."""
     from graphagent_trace._analysis.advice import advice
+    from graphagent_trace._analysis.unseen import unseen_by_advice
+    from graphagent_trace._store.joined import joined_sample
 
-    count, has_content, has_waits = 0, False, False
-
-    def runs() -> Iterator[Run]:
-        nonlocal count, has_content, has_waits
-        for run in store.matching(query.without_replays()):
-            count += 1
-            has_content = has_content or any(step.input is not None for step in run.steps)
-            has_waits = has_waits or run.root.waits is not None
-            yield run
-
-    found = advice(runs())
+    runs, sampled = joined_sample(store, query)
+    if not runs:
+        raise store.no_runs(query.without_replays())
+    found, count = advice(runs), len(runs)
     if as_json:
         print_json(found)
+        if sampled:
+            click.echo(sampled, err=True)
         return
     out = console()
     verdict = counted(len(found), "change") + " to consider" if found else "No advice"
@@ -53,8 +43,8 @@ def command(store: Store, query: Query, limit: int, as_json: bool) -> None:
         _print_advice(item, count)
     if len(found) > limit:
         out.print(f"\n… and {len(found) - limit:,} more; see --limit.", style="dim")
-    if unseen := [_NEEDS_MORE] * (not has_content) + [_NEEDS_WAITS] * (not has_waits):
-        out.print("\n" + "\n".join(unseen), style="dim")
+    notes = [sampled, *unseen_by_advice(runs, always=not found)]
+    print_notes([note for note in notes if note])
 
 
 def _print_advice(item: Advice, all_runs: int) -> None:

@@ -11,6 +11,7 @@ from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable
 
 if TYPE_CHECKING:
+    from graphagent_trace import Run
     from graphagent_trace._query.filters import Query
     from graphagent_trace._store.store import Store
 
@@ -30,42 +31,45 @@ def command(
     A step's slack is how much longer it could have taken without delaying the run.
     """
     from graphagent_trace import messages, origins
+    from graphagent_trace._analysis.view.run_view import RunView
+    from graphagent_trace._store.joined import joined_run
 
-    from .._show.findings import Findings
+    from .._show.as_json import run_as_json, step_as_json
     from .._show.one_step import step_page
     from .._show.page import page
 
-    run, terminal = store.latest(query), console()
-    findings = Findings(run)
-    step = None if step_id is None else findings.steps.get(step_id)
+    view = RunView(joined_run(store, store.latest(query)))
+    run, terminal = view.run, console()
+    step = None if step_id is None else view.steps.get(step_id)
     if step is None and step_id is not None:
         raise ValueError(f"run {run.id} has no step {step_id}; its last is {run.steps[-1].id}")
-    others = _other_runs_of_the_trace(store, query, run.id)
+    others = _other_runs_of_the_trace(store, query, run)
     if not as_json:
         width = terminal.width
-        lines = (
-            page(findings, width, everything) if step is None else step_page(findings, step, width)
-        )
+        lines = page(view, width, everything) if step is None else step_page(view, step, width)
         for line in (*lines, *others):
             click.echo(line, color=terminal.color_system is not None and not terminal.no_color)
         return
     if step is None:
-        print_json(findings.as_json())
+        print_json(run_as_json(view))
     else:
         found = {
             pointer: origin and {"step": origin.step.id, "message": origin.message}
             for pointer, origin in origins(run, step).items()
         }
-        print_json(findings.step_as_json(step) | {"messages": messages(step), "origins": found})
+        print_json(step_as_json(view, step) | {"messages": messages(step), "origins": found})
     for line in filter(None, others):
         click.echo(line, err=True)
 
 
-def _other_runs_of_the_trace(store: Store, query: Query, shown: str) -> list[str]:
+def _other_runs_of_the_trace(store: Store, query: Query, shown: Run) -> list[str]:
+    from graphagent_trace._model.joined import CALLED_RUN
+
     if query.trace_id is None:
         return []
+    seen = {shown.id, *(str(step.attributes.get(CALLED_RUN)) for step in shown.steps)}
     with warnings.catch_warnings(action="ignore"):  # the first reading has given them
-        others = [summary for summary in store.summaries(query) if summary.run != shown]
+        others = [summary for summary in store.summaries(query) if summary.run not in seen]
     if not others:
         return []
     heading = f"This is the latest of {len(others) + 1:,} runs of the trace. For another, add:"

@@ -56,13 +56,21 @@ def command(
 
     Without --scale, rank nodes by what making each twice as fast would save.
     """
-    from graphagent_trace import what_if
+    from msgspec.structs import replace
 
-    found = what_if(store.matching(query.without_replays()), changes)
+    from graphagent_trace import what_if
+    from graphagent_trace._store.joined import joined_sample
+
+    runs, sampled = joined_sample(store, query)
+    if not runs:
+        raise store.no_runs(query.without_replays())
+    found = what_if(runs, changes)
+    if sampled:
+        found = replace(found, notes=(sampled, *found.notes))
     if as_json:
         print_json(found)
         return
-    console().print(f"{counted(found.runs, 'run')} replayed", style="bold")
+    console().print(f"{counted(found.runs, 'run')} simulated", style="bold")
     statistics = ("mean", "p50", "p95", "p99", "max")
     old, new = ([getattr(side, s) for s in statistics] for side in (found.before, found.after))
     rows = [["recorded", *map(duration, old)]]

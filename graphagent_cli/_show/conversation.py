@@ -16,14 +16,6 @@ from .._words import counted
 MOST_CONVERSATIONS = 5
 MOST_TURNS = 40
 MOST_LINES = 8
-NO_CONTENT = (
-    "Prompts and answers were not recorded. To see them, use `graphagent run --content`, or "
-    "content=True in code."
-)
-UNREPORTED_CONTENT = (
-    "Tools' values were recorded, but nothing reported the model's prompts and answers. For the "
-    "openai and anthropic clients, install the extra `llm`."
-)
 
 _ROLE_COLOURS = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}
 _INDENT = "    "

@@ -5,37 +5,39 @@ from collections.abc import Iterator
 from click import style
 
 from graphagent_trace import Origin, Step, messages, origins
+from graphagent_trace._analysis.view.run_view import RunView, error_text
+from graphagent_trace._content.calls import read_call
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, outcome, usage_in_words
-from .conversation import NO_CONTENT, as_text, message_lines, wrapped
-from .findings import Findings
-from .waits import waits_in_words
-from .waterfall import error_text, pairs
+from .as_json import spend_of_step
+from .conversation import as_text, message_lines, wrapped
+from .waterfall import delays_in_words, pairs
 
 
-def step_page(findings: Findings, step: Step, width: int) -> Iterator[str]:
+def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
     status = outcome(step)
     title = (
-        style(findings.path_to(step), bold=True),
+        style(printable(view.path_to(step)), bold=True),
         style(status, STATUS_COLOURS[status], bold=True),
     )
-    yield "  ".join([*title, duration(step.duration), f"step {step.id} of run {findings.run.id}"])
-    usage = findings.usage.get(step.id)
+    yield "  ".join([*title, duration(step.duration), f"step {step.id} of run {view.run.id}"])
+    usage = spend_of_step(view, step)
     facts = {
-        "after": ", ".join(map(_named, findings.index.causes(step))),
+        "after": ", ".join(map(_named, view.index.causes(step))),
         "via": step.via,
         "attempt": step.attempt > 1 and step.attempt,
         "result": isinstance(step.result, str) and step.result,
         "usage": usage and usage_in_words(usage),
         "reads": ", ".join(step.reads),
         "writes": ", ".join(step.writes),
-        "waits": "; ".join(waits_in_words(findings.index, step, least_ns=1e5)),
+        "waits": "; ".join(delays_in_words(view, step, least_ns=1e5)),
+        "note": "; ".join(view.remarks(step)),
     }
     for label, value in facts.items():
         if value:
             yield style(f"{label:8}", dim=True) + printable(str(value))
-    logs = findings.logs.get(step.id, [])
+    logs = view.logs.get(step.id, [])
     texts = {
         "Attributes": "\n".join(pairs(step.attributes)),
         "Logs": "\n".join("  ".join([log.text, *pairs(log.attributes)]) for log in logs),
@@ -45,10 +47,11 @@ def step_page(findings: Findings, step: Step, width: int) -> Iterator[str]:
     if not said:
         for name, value in (("Input", step.input), ("Output", step.output)):
             texts[name] = "" if value is None else as_text(value, indent=2)
-    elif isinstance(step.input, dict) and step.input.get("tools"):
-        texts["Tools"] = as_text(step.input["tools"], indent=2)
+    elif call := read_call(step):
+        for name, value in (("Tools", call.tools), ("Output schema", call.output_schema)):
+            texts[name] = as_text(value, indent=2) if value else ""
     if step.operation == "tool":
-        found = origins(findings.run, step).items()
+        found = origins(view.run, step).items()
         lines = (f"{pointer or 'the input'}: {_whence(origin)}" for pointer, origin in found)
         texts["Where its arguments came from"] = "\n".join(lines)
     for heading, text in texts.items():
@@ -58,8 +61,8 @@ def step_page(findings: Findings, step: Step, width: int) -> Iterator[str]:
         yield from ["", style("Messages", bold=True)]
         for position, message in enumerate(said):
             yield from message_lines(message, f"message {position}", width, whole=True)
-    elif step.operation == "chat" and step.input is None:
-        yield from ["", NO_CONTENT]
+    elif step.operation == "chat" and step.input is None and view.missing_content:
+        yield from ["", view.missing_content]
 
 
 def _named(step: Step) -> str:

@@ -6,39 +6,41 @@ from itertools import groupby
 from click import style
 
 from graphagent._adapting import ROUTER_CHOICES
-from graphagent_trace import Step
+from graphagent_trace import Step, Wait
+from graphagent_trace._analysis.view.run_view import RunView, error_text, map_items
+from graphagent_trace._analysis.view.waits import waits_in_words
 from graphagent_trace._schema.genai import AMOUNT_NAMES
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, cells, counted, fit, outcome, usage_in_words
-from .findings import Findings, map_items
+from .as_json import spend_of_step
 from .selection import telling_steps
-from .waits import notable_waits, waits_in_words
 
 CRITICAL, OFF_PATH, AROUND, WAITING = "█", "░", "─", "·"
 LEGEND = f"{CRITICAL} critical path   {OFF_PATH} off it   {AROUND} around its children"
 DEEPEST_INDENT = 10
 MOST_LOGS = 3
+MOST_WAITS = 100
 
 
 class Waterfall:
-    def __init__(self, findings: Findings, width: int, everything: bool) -> None:
-        self.findings = findings
+    def __init__(self, view: RunView, width: int, everything: bool) -> None:
+        self.view = view
         # Only a step with content has more to show under --step, so only then are ids needed.
-        self.numbered = any(s.input is not None or s.output is not None for s in findings.run.steps)
-        self.id_width = max(len(str(findings.run.steps[-1].id)), 2)
+        self.numbered = any(s.input is not None or s.output is not None for s in view.run.steps)
+        self.id_width = max(len(str(view.run.steps[-1].id)), 2)
         self.margin = " " * (self.id_width + 1) * self.numbered
         self.width = width = width - len(self.margin)
         self.everything = everything
-        self.shown = findings.steps.keys() if everything else telling_steps(findings)
-        self.outline = list(findings.outline(self.shown))
+        self.shown = view.steps.keys() if everything else telling_steps(view)
+        self.outline = list(view.outline(self.shown))
         rows = [row for row in self.outline if row[0].id in self.shown]
         names = max(cells(self._name(step, depth)) for step, depth in rows)
         self.name_width = max(min(names, width * 2 // 5), len("step"))
         self.status_width = max(len("status"), *(len(outcome(step)) for step, _ in rows))
         self.bar_width = max(width - len(self._table("", "", "", "")) - 1, 16)
-        self.start_ns = findings.run.root.start_ns
-        self.total_ns = max(findings.end_ns - self.start_ns, 1)
+        self.start_ns = view.run.root.start_ns
+        self.total_ns = max(view.end_ns - self.start_ns, 1)
         self.least_wait_ns = max(self.total_ns / 50, 5e6)
         self.has_waits = False
         self.critical = self._critical_stretches()
@@ -46,10 +48,10 @@ class Waterfall:
     def _critical_stretches(self) -> dict[int, list[tuple[int, int]]]:
         """By step id. Those of a step that is not shown go to the nearest one around it."""
         rows: dict[int | None, int] = {}
-        for step in self.findings.run.steps:
+        for step in self.view.run.steps:
             rows[step.id] = step.id if step.id in self.shown else rows.get(step.parent, 0)
         stretches: dict[int, list[tuple[int, int]]] = {}
-        for row, group in groupby(self.findings.path, lambda segment: rows[segment.step.id]):
+        for row, group in groupby(self.view.path, lambda segment: rows[segment.step.id]):
             segments = list(group)
             stretches.setdefault(row, []).append((segments[0].start_ns, segments[-1].end_ns))
         return stretches
@@ -91,7 +93,7 @@ class Waterfall:
         return name
 
     def _row(self, step: Step, depth: int) -> str:
-        slack = self.findings.slack.get(step.id)
+        slack = self.view.slack.get(step.id)
         spare = duration(slack) if slack else "-"
         table = self._table(self._name(step, depth), outcome(step), duration(step.duration), spare)
         return (
@@ -101,23 +103,29 @@ class Waterfall:
         )
 
     def _bar(self, step: Step) -> str:
-        findings = self.findings
-        extent = self._columns(
-            step.start_ns, findings.end_ns if step.end_ns is None else step.end_ns
-        )
-        is_parent = step.id in findings.children
+        view = self.view
+        extent = self._columns(step.start_ns, view.end_ns if step.end_ns is None else step.end_ns)
+        is_parent = step.id in view.children
         marks = dict.fromkeys(extent, AROUND if is_parent else OFF_PATH)
         for start_ns, end_ns in self.critical.get(step.id, ()):
             # A parent has a sliver of its own between any two children; those would fill its bar.
             if not is_parent or (end_ns - start_ns) * self.bar_width * 2 >= self.total_ns:
                 marks.update(dict.fromkeys(self._columns(start_ns, end_ns), CRITICAL))
         colour = "blue" if outcome(step) == "OK" else STATUS_COLOURS[outcome(step)]
-        for wait in notable_waits(findings.index, step, self.least_wait_ns):
+        for start_ns, end_ns in self._waiting(step):
             self.has_waits = True
-            waiting = self._columns(wait.start_ns, wait.end_ns)
+            waiting = self._columns(start_ns, end_ns)
             marks.update({column: WAITING for column in waiting if column != extent[-1]})
         drawn = range(min(marks), max(marks) + 1)
         return " " * drawn.start + style("".join(marks.get(c, " ") for c in drawn), colour)
+
+    def _waiting(self, step: Step) -> Iterator[tuple[int, int]]:
+        """Its waits, and the pause before it if it is a retry."""
+        yield from ((w.start_ns, w.end_ns) for w in long_waits(self.view, step, self.least_wait_ns))
+        if earlier := self.view.earlier_attempts.get(step.id):
+            since_ns = self.view.index.ends[earlier.id]
+            if step.start_ns - since_ns >= self.least_wait_ns:
+                yield since_ns, step.start_ns
 
     def _columns(self, start_ns: int, end_ns: int) -> range:
         """At least one, and all within the axis."""
@@ -131,14 +139,14 @@ class Waterfall:
             text = printable(indent + text) if self.everything else fit(indent + text, self.width)
             return style(text.rstrip(), colour, dim=colour is None)
 
-        children = self.findings.children.get(step.id, ())
+        children = self.view.children.get(step.id, ())
         if step.error and not any(_same_error(child, step) for child in children):
             yield line(error_text(step.error), "red")
         if facts := self._facts(step):
             yield line("  ".join(facts))
-        for text in waits_in_words(self.findings.index, step, self.least_wait_ns):
+        for text in delays_in_words(self.view, step, self.least_wait_ns):
             yield line(text)
-        logs = self.findings.logs.get(step.id, [])
+        logs = self.view.logs.get(step.id, [])
         shown = logs if self.everything else logs[:MOST_LOGS]
         for log in shown:
             yield line("  ".join([f"· {log.text}", *pairs(log.attributes)]))
@@ -146,21 +154,17 @@ class Waterfall:
             yield line(f"· … and {len(logs) - len(shown):,} more")
 
     def _facts(self, step: Step) -> list[str]:
-        attributes, facts = dict(step.attributes), []
-        parent = self.findings.parent(step)
-        if parent is not None and step.service and step.service != parent.service:
-            facts.append(f"in {step.service}")
-        if usage := self.findings.usage.get(step.id):
-            facts.append(
-                " ".join(filter(None, [self.findings.models[step.id], usage_in_words(usage)]))
-            )
+        attributes, facts = dict(step.attributes), list(self.view.remarks(step))
+        if spend := spend_of_step(self.view, step):
+            model = self.view.usage[step.id].model
+            facts.append(" ".join(filter(None, [model, usage_in_words(spend)])))
             if not self.everything:
                 attributes = {
                     k: v for k, v in attributes.items() if k not in ("model", *AMOUNT_NAMES)
                 }
         if not self.everything:
             if (items := map_items(step)) is not None:
-                attempts = self.findings.children.get(step.id, ())
+                attempts = self.view.children.get(step.id, ())
                 failed = sum(each.failed - (each.via == "retry") for each in attempts)
                 facts.append(
                     counted(items, "item") + (f", {failed:,} failed" if failed > 0 else "")
@@ -170,6 +174,18 @@ class Waterfall:
             # Dotted keys are those of libraries, which write dozens on every span.
             attributes = {key: value for key, value in attributes.items() if "." not in key}
         return facts + pairs(attributes)
+
+
+def long_waits(view: RunView, step: Step, least_ns: float) -> list[Wait]:
+    """The bars of a Map's items show their queue, so only recorded waits need words."""
+    waits = view.waits.get(step.id, [])[:MOST_WAITS] if step.waits else []
+    return [wait for wait in waits if wait.end_ns - wait.start_ns >= least_ns]
+
+
+def delays_in_words(view: RunView, step: Step, least_ns: float) -> Iterator[str]:
+    yield from waits_in_words(view.index, long_waits(view, step, least_ns))
+    if step.blocking and step.blocking * 1e9 >= 5 * least_ns:  # every step holds it a little
+        yield f"held the event loop for {duration(step.blocking)}"
 
 
 def _router_choices(step: Step) -> list[str]:
@@ -183,10 +199,6 @@ def _router_choices(step: Step) -> list[str]:
 
 def pairs(mapping: Mapping[str, object]) -> list[str]:
     return [f"{key}={value}" for key, value in mapping.items()]
-
-
-def error_text(error: Mapping[str, str]) -> str:
-    return ": ".join(filter(None, (error.get("type"), error.get("message"))))
 
 
 def _same_error(one: Step, other: Step) -> bool:

@@ -49,11 +49,15 @@ def failure_origin(run: Run | State) -> Step | None:
     retried or routed round are passed over. Of several that remain, it is the first to end.
     Any other run gives None.
     """
-    run = as_run(run)
+    return origin_in(RunIndex(as_run(run)))
+
+
+def origin_in(index: RunIndex) -> Step | None:
+    run = index.run
     cancelled = run.root.status == "CANCELLED"
     if not (cancelled or run.failed):
         return None
-    index, step = RunIndex(run), run.root
+    step = run.root
     descend = _hanging_child if cancelled else failure_source
     while (source := descend(index, step)) is not None:
         step = source

@@ -4,16 +4,12 @@ There is no script and no style sheet, which notebooks remove. Text takes the no
 colour, and the other colours suit both light and dark.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from heapq import nlargest
 from html import escape
 from unicodedata import east_asian_width
 
-from .._analysis.failures import failure_origin
-from .._analysis.timing.critical_path import Segment, critical_path
-from .._analysis.timing.timeline import order_is_guessed
-from .._model.index import RunIndex
+from .._analysis.view.run_view import RunView, error_text
 from .._model.run import Run, Step
 from .._model.wording import counted, format_duration
 
@@ -29,7 +25,8 @@ _WAITED, _FAILED, _OTHER = "#6f76f2", "#e5485f", "#8790a4"
 
 def to_html(run: Run) -> str:
     """Static HTML of bounded size. A long run shows its failed and its longest steps."""
-    picture = _Picture(run)
+    view = RunView(run)
+    run, picture = view.run, _Picture(view)
     outcome = "failed" if run.failed else run.root.status
     count = counted(len(run.steps), "step")
     trace = f"trace <bdi>{_text(run.trace_id, 64)}</bdi>"
@@ -39,25 +36,23 @@ def to_html(run: Run) -> str:
         notes.append(f"showing {len(picture.rows)} steps: the failed and the longest")
     if any(step.via == "inferred" for step in run.steps):
         notes.append("dotted lines are order guessed from timing")
-    elif order_is_guessed(run):
+    elif any(note.kind == "order" for note in view.notes):
         notes.append("order guessed from timing")
-    notes += [_text(note, 200) for note in run.notes[:3]]
+    others = [note for note in view.notes if note.kind not in ("order", "partial", "usage")]
+    notes += [_text(note.text, 200) for note in others[:3]]
     # The classes keep MathJax from reading a name's dollar signs as mathematics.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.6 system-ui,sans-serif">'
         f"<div><b><bdi>{_text(run.name, 80)}</bdi></b> · {' · '.join(facts)}</div>"
-        f"{picture.svg()}{_failure(picture.origin)}"
+        f"{picture.svg()}{_failure(view)}"
         f'<div style="opacity:.75;font-size:12px">{" · ".join(notes)}</div></div>'
     )
 
 
 class _Picture:
-    def __init__(self, run: Run) -> None:
-        self.index = RunIndex(run)
-        self.origin = failure_origin(run)
-        self.segments: defaultdict[int, list[Segment]] = defaultdict(list)
-        for segment in critical_path(run):
-            self.segments[segment.step.id].append(segment)
+    def __init__(self, view: RunView) -> None:
+        self.index, self.origin, self.segments = view.index, view.origin, view.segments
+        run = view.run
         self.first_ns = min(step.start_ns for step in run.steps)
         self.span_ns = max(self.index.ends.values()) - self.first_ns or 1
 
@@ -126,12 +121,12 @@ def _remark(step: Step) -> str:
     return f"try {step.attempt}" if step.attempt > 1 else ""
 
 
-def _failure(origin: Step | None) -> str:
-    if origin is None:
+def _failure(view: RunView) -> str:
+    if (origin := view.origin) is None:
         return ""
     cause = "it gave False" if origin.status == "OK" else origin.status
-    if origin.error:
-        cause = f"{origin.error.get('type')}: {origin.error.get('message')}"
+    if view.origin_error:
+        cause = error_text(view.origin_error)
     return (
         f'<div style="border-left:3px solid {_FAILED};padding-left:8px">'
         f"The failure began in <b><bdi>{_text(origin.node, 80)}</bdi></b> — "

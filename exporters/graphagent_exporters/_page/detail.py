@@ -1,15 +1,13 @@
 """All that the page shows of one run, within fixed limits. Times are seconds from its start."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from graphagent_trace import Run, Segment, Step, Wait, critical_path, failure_origin, slack
+from graphagent_trace import Run, Step, Wait
 from graphagent_trace._analysis.advice import advice
-from graphagent_trace._analysis.timing.timeline import order_is_guessed
-from graphagent_trace._analysis.usage.steps import usage_of
+from graphagent_trace._analysis.view.run_view import RunView
 
 from .conversation import Talk, content_of
 from .overview import MAX_NOTE
@@ -26,29 +24,23 @@ MAX_WAITS = 20
 
 
 def run_detail(run: Run, allowance: Allowance, *, advise: bool = True) -> dict[str, Any]:
-    detail = _Detail(run, allowance).build()
-    if advise and len(run.steps) <= MAX_STEPS and (found := advice([run])):
+    view = RunView(run)
+    detail = _Detail(view, allowance).build()
+    if advise and len(run.steps) <= MAX_STEPS and (found := advice(view.run)):
         detail["advice"] = plain(found, MAX_NOTE)
     return detail
 
 
 class _Detail:
-    def __init__(self, run: Run, allowance: Allowance) -> None:
-        self.run, self.allowance = run, allowance
+    def __init__(self, view: RunView, allowance: Allowance) -> None:
+        self.view, self.run, self.allowance = view, view.run, allowance
         self._text = allowance.text
-        self.talk = Talk(run, allowance)  # first, so that the conversation has the text it needs
-        self.usage = usage_of(run)
-        self.graph = RunGraph(run)
-        self.slack = slack(run)
-        self.segments: defaultdict[int, list[Segment]] = defaultdict(list)
-        for segment in critical_path(run):
-            self.segments[segment.step.id].append(segment)
+        self.talk = Talk(view.run, allowance)  # first, so that it has the text it needs
+        self.graph = RunGraph(view)
 
     def build(self) -> dict[str, Any]:
-        run, graph = self.run, self.graph
-        critical = graph.index.with_ancestors(self.segments)
-        vertices, edges = list(graph.vertices(critical)), graph.edges(critical)
-        origin = failure_origin(run)
+        run, graph, critical, origin = self.run, self.graph, self.view.critical, self.view.origin
+        vertices, edges = list(graph.vertices()), graph.edges()
         drawn = {vertex["step"] for vertex in vertices} | {origin.id if origin else 0}
         said = self.talk.calls | self.talk.origins.keys()
 
@@ -94,18 +86,21 @@ class _Detail:
         return without_blanks(fields)
 
     def _step(self, step: Step) -> dict[str, Any]:
-        segments = self.segments.get(step.id, [])
+        view = self.view
+        segments = view.segments.get(step.id, [])
         longest = nlargest(MAX_SEGMENTS, segments, key=lambda s: s.end_ns - s.start_ns)
         facts = {
             "Expression": step.expr,
             "Service": step.service,
+            "Note": "; ".join(view.remarks(step)),
             "Reads": ", ".join(step.reads),
             "Writes": ", ".join(step.writes),
         }
-        error = step.error and {
-            key: self._text(step.error.get(key, "")) for key in ("type", "message", "stack")
+        raised = view.origin_error if step is view.origin else step.error
+        error = raised and {
+            key: self._text(raised.get(key, "")) for key in ("type", "message", "stack")
         }
-        usage, waits = self.usage.get(step.id), self.graph.waits.get(step.id, [])
+        usage, waits = view.usage.get(step.id), view.waits.get(step.id, [])
         is_call = step.id in self.talk.calls
         fields = {
             "id": step.id,
@@ -114,7 +109,7 @@ class _Detail:
             "result": None if step.result in (None, True) else clipped(str(step.result)),
             "gaveFalse": step.status == "OK" and step.result is False,
             "attempt": step.attempt > 1 and step.attempt,
-            "item": self.graph.items.get(step.id),
+            "item": view.item_indexes.get(step.id),
             "operation": step.operation or (is_call and "chat"),
             "parent": step.parent,
             "after": list(step.after[:MAX_CAUSES]),
@@ -123,8 +118,8 @@ class _Detail:
             "vertex": self.graph.vertex_of[step.id],
             "start": self._time(step.start_ns),
             "seconds": step.duration,
-            "slack": self.slack.get(step.id),
-            "critical": sum(s.end_ns - s.start_ns for s in segments) / 1e9 or None,
+            "slack": view.slack.get(step.id),
+            "critical": view.critical_seconds(step) or None,
             "segments": [(self._time(s.start_ns), self._time(s.end_ns)) for s in longest],
             "error": error or None,
             "facts": [(term, self._text(text, 500)) for term, text in facts.items() if text],
@@ -165,18 +160,12 @@ class _Detail:
 
     def _notes(self, edge_count: int) -> list[str]:
         run = self.run
-        notes = [clipped(note, 500) for note in run.notes[:10]]
-        if len(run.notes) > len(notes):
-            notes.append(f"The reader made {len(run.notes) - len(notes):,} more such notes.")
-        if run.partial:
-            notes.append("This run is partial: some steps were lost or never finished.")
+        notes = []
         if len(run.steps) > MAX_STEPS:
             notes.append(
                 f"The timeline shows {MAX_STEPS:,} of {len(run.steps):,} steps: "
                 "failures first, then models and tools, the critical path and the longest."
             )
-        if order_is_guessed(run) and not any("timing" in note for note in notes):
-            notes.append("Some of this run's order is guessed from timing.")
         if self.talk.left_out:
             notes.append(f"The conversation's last {self.talk.left_out:,} turns are left out.")
         if edge_count > MAX_EDGES:
@@ -185,4 +174,4 @@ class _Detail:
             notes.append(
                 f"Of {len(run.logs):,} logs, the first and last {MAX_LOGS // 2} are shown."
             )
-        return notes
+        return notes + [clipped(note.text, 500) for note in self.view.notes]

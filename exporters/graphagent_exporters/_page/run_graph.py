@@ -6,12 +6,12 @@ from heapq import nsmallest
 from itertools import accumulate, chain
 from typing import Any
 
-from graphagent_trace import Run, Step, Wait
+from graphagent_trace import Step
 from graphagent_trace._analysis.timing.guesses import EVENT_LOOP
-from graphagent_trace._model.index import Edge, RunIndex
+from graphagent_trace._analysis.view.run_view import RunView
+from graphagent_trace._model.index import Edge
 
 from .text import clipped, without_blanks
-from .waits import guessed_edges, item_indexes, shown_waits
 
 MAX_VERTICES = 150
 MAX_DEPTH = 12
@@ -25,13 +25,11 @@ class RunGraph:
     Attributes:
         groups: The steps that each vertex stands for.
         vertex_of: Each step's vertex or, if it has none, that of the nearest step around it.
-        waits, items: As `shown_waits` and `item_indexes` give them.
     """
 
-    def __init__(self, run: Run) -> None:
-        self.index = index = RunIndex(run)
-        self.waits: dict[int, list[Wait]] = shown_waits(index)
-        self.items = item_indexes(index)
+    def __init__(self, view: RunView) -> None:
+        self._view, self.index = view, view.index
+        run, index = view.run, view.index
         self.groups = [[run.root]]
         self._parents: list[int | None] = [None]
         waiting = deque([(0, 0)])
@@ -52,9 +50,9 @@ class RunGraph:
             if step.id not in self._drawn:
                 self.vertex_of[step.id] = self.vertex_of[index.parent_id(step)]
 
-    def vertices(self, critical: Container[int]) -> Iterator[dict[str, Any]]:
+    def vertices(self) -> Iterator[dict[str, Any]]:
         """``seconds`` is the mean of a vertex's steps, and ``step`` the most telling of them."""
-        sizes = Counter(self.vertex_of.values())
+        sizes, critical = Counter(self.vertex_of.values()), self._view.critical
         followed = {cause for step in self.index.run.steps for cause in step.after}
         for at, group in enumerate(self.groups):
             telling = max(group, key=lambda s: (s.failed, s.id in critical, s.duration or 0))
@@ -65,7 +63,7 @@ class RunGraph:
                 "parent": self._parents[at],
                 "step": telling.id,
                 "count": len(group),
-                "item": self.items.get(telling.id) if is_one else None,
+                "item": self._view.item_indexes.get(telling.id) if is_one else None,
                 "atOnce": None if is_one else self._most_at_once(group),
                 "failures": sum(step.failed for step in group) or None,
                 "seconds": round(sum(seconds) / len(seconds), 9) if seconds else None,
@@ -87,9 +85,10 @@ class RunGraph:
         inside = self.index.children.get(step.id, ())
         return None if any(c.result == step.result for c in inside) else clipped(step.result)
 
-    def edges(self, critical: Container[int]) -> list[dict[str, Any]]:
+    def edges(self) -> list[dict[str, Any]]:
         """One for each pair of vertices, named only if all that it stands for agree."""
         edges: dict[tuple[int, int], dict[str, Any]] = {}
+        critical = self._view.critical
         for drawn in self._drawn_edges():
             cause, step = drawn.source, drawn.target
             source, target = self._drawn[cause.id], self._drawn[step.id]
@@ -112,7 +111,7 @@ class RunGraph:
 
         Waits for the event loop, which would join most steps to most others, are left out.
         """
-        for step_id, waits in self.waits.items():
+        for step_id, waits in self._view.waits.items():
             for wait in waits:
                 if wait.step in self.vertex_of and wait.resource != EVENT_LOOP:
                     pairs = zip(self._lineage(wait.step or 0), self._lineage(step_id), strict=False)
@@ -129,7 +128,7 @@ class RunGraph:
     def _drawn_edges(self) -> Iterator[Edge]:
         """Those between siblings. Nesting shows the calls."""
         drawn, parents = self._drawn, self._parents
-        for edge in chain(self.index.edges(), guessed_edges(self.index)):
+        for edge in chain(self.index.edges(), self._view.guessed_edges()):
             source, target = drawn.get(edge.source.id), drawn.get(edge.target.id)
             if source is not None and target is not None and parents[source] == parents[target]:
                 yield edge

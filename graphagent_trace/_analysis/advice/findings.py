@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from heapq import nlargest
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+from ..._content.calls import Call, model_calls
 from ..._content.origins import ungrounded
 from ..._model.run import Run, Step
+from ..retries import failures_in_words, provider_failed, retries_of
 from ..timing.guesses import PROMPT_NS
 from ..timing.limits import Limit
 from ..timing.simulation import Simulation
 from ..timing.timeline import Timeline
 from ..usage.steps import Usage, unpriced_models, usage_of
-from .independence import independent_series
+from .independence import AskedTogether, independent_series
 from .repeats import repeated_calls
 
 LEAST_BLOCKING_SECONDS = 0.025  # a framework's own work can hold the loop for less
@@ -113,14 +116,20 @@ class _Finder:
 
     def independent(self) -> Iterator[Finding]:
         alike: defaultdict[tuple[str, ...], list[list[Step]]] = defaultdict(list)
+        asked = AskedTogether(self.run, self._calls)
         repeats = {step.id for steps in self._repeats.values() for step in steps}
-        for series in independent_series(self.index, repeats):
+        for series in independent_series(self.index, repeats, asked):
             alike[tuple(dict.fromkeys(step.node for step in series))].append(series)
         members = {names: [step for series in alike[names] for step in series] for names in alike}
         for names, steps in self._longest(members):
             together = [[step.id for step in series] for series in alike[names]]
             saved_ns = Simulation(self.timeline, together).saving_ns()
-            details = {"are_tools": steps[0].operation == "tool"}
+            details = {
+                "are_tools": steps[0].operation == "tool",
+                "asked_together": all(
+                    asked(*pair) for each in alike[names] for pair in pairwise(each)
+                ),
+            }
             yield self._finding("independent", names, steps, saved_ns, details=details)
 
     def repeated(self) -> Iterator[Finding]:
@@ -138,20 +147,18 @@ class _Finder:
 
     def retries(self) -> Iterator[Finding]:
         index, start_of = self.index, self.timeline.start_of
-        retry_of = {
-            cause: step
-            for step in self.run.steps
-            for cause in index.causes(step)
-            if _is_retry(step, cause)
-        }
+        retry_of = retries_of(index)
         for name, failed in self._longest(_by_name(retry_of)):
             dropped = index.with_descendants(step.id for step in failed)
             backoffs = {start_of[retry_of[step].id]: 0 for step in failed}
             paces = dict.fromkeys(dropped, 0)
             saved_ns = self._simulation.saving_ns(paces, timeouts_too=True, gaps=backoffs)
-            last = failed[-1]
-            cause = last.error.get("type") if last.error else last.status if last.failed else None
-            details = {"times": len(failed), "cause": cause or "a result of False"}
+            details = {
+                "times": len(failed),
+                "cause": failures_in_words(failed),
+                "by_provider": all(map(provider_failed, failed)),
+                "paused": sum(retry_of[s].start_ns - index.ends[s.id] for s in failed) / 1e9,
+            }
             yield self._finding("retries", name, failed, saved_ns, dropped, details)
 
     def ungrounded(self) -> Iterator[Finding]:
@@ -165,8 +172,12 @@ class _Finder:
         return Simulation(self.timeline)
 
     @cached_property
+    def _calls(self) -> list[Call]:
+        return model_calls(self.run)
+
+    @cached_property
     def _repeats(self) -> dict[Step, list[Step]]:
-        return repeated_calls(self.index)
+        return repeated_calls(self.index, self._calls)
 
     @cached_property
     def _usage(self) -> dict[int, Usage]:
@@ -232,11 +243,3 @@ def _by_name(steps: Iterable[Step]) -> dict[str, list[Step]]:
     for step in steps:
         groups[step.node].append(step)
     return groups
-
-
-def _is_retry(step: Step, cause: Step) -> bool:
-    """A program's own retry loop marks nothing, but makes the failed call again."""
-    if step.node != cause.node:
-        return False
-    same_call = cause.failed and step.input is not None and step.input == cause.input
-    return step.via == "retry" or step.attempt > cause.attempt or same_call

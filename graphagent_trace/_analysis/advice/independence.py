@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from ..._content.calls import lost_content
+from ..._content.calls import Call, lost_content, tool_uses
 from ..._model.index import RunIndex
-from ..._model.run import Step
+from ..._model.run import Run, Step
+from ..._schema.genai import TOOL_INFERRED, tool_call_id_of
 from ..timing.guesses import PROMPT_NS
 from ..timing.happened_before import results_awaited
 
@@ -51,44 +52,71 @@ class _Use:
         return not (self.writes & touched or self.reads & later.writes or self.told & later.heard)
 
 
-def independent_series(index: RunIndex, skipped: Container[int]) -> Iterator[list[Step]]:
+class AskedTogether:
+    """Tells whether one reply asked for a tool and the next, which then can't need its result."""
+
+    def __init__(self, run: Run, calls: list[Call]) -> None:
+        self._askers = {use.step.id: use.call.step.id for use in tool_uses(run, calls) if use.step}
+
+    def __call__(self, before: Step, step: Step) -> bool:
+        if TOOL_INFERRED in before.attributes or TOOL_INFERRED in step.attributes:
+            return False
+        if before.id in self._askers and step.id in self._askers:
+            return self._askers[before.id] == self._askers[step.id]
+        # Without content: a model gave each its id, and no model call came between them.
+        first, second = tool_call_id_of(before.attributes), tool_call_id_of(step.attributes)
+        are_tools = before.operation == step.operation == "tool"
+        return are_tools and None not in (first, second) and first != second and not self._askers
+
+
+def independent_series(
+    index: RunIndex, skipped: Container[int], asked_together: AskedTogether
+) -> Iterator[list[Step]]:
     """Series of siblings, each caused by the one before alone, that could all start at once."""
     use_of = cache(partial(_use_of, index))
     gives_something = cache(partial(_gives_something, index))
     for children in index.children.values():
         followers = Counter(cause for child in children for cause in child.after)
         width = Counter(child.round for child in children)
-        found: dict[int, tuple[list[Step], _Use]] = {}  # by the id of the last step
+        found: dict[int, tuple[list[Step], _Use | None]] = {}  # by the id of the last step
         for child in children:
             if len(child.after) != 1 or child.id in skipped or not index.causes(child):
                 continue
             [before] = index.causes(child)
             # A step may read what anything in the round before it wrote.
             alone = before.round is None or width[before.round] == 1
-            if not (alone and _only_follows(index, child, before) and gives_something(before)):
+            if not (alone and _only_follows(index, child, before)):
                 continue
-            earlier, later = use_of(before), use_of(child)
-            if earlier is None or later is None or not earlier.leaves_free(later, child):
+            series, so_far = found.get(before.id, ([before], None))
+            if len(series) > 1 and followers[before.id] > 1:
                 continue
-            if before.id not in found:
-                found[child.id] = [before, child], _Use(earlier.by_keys).add(earlier).add(later)
-            elif followers[before.id] == 1 and found[before.id][1].leaves_free(later, child):
-                series, so_far = found[child.id] = found.pop(before.id)
-                series.append(child)
-                so_far.add(later)
+            if asked_together(before, child) and so_far is None:
+                found[child.id] = series, None
+            elif _mostly_waited(before, child) and gives_something(before):
+                earlier, later = use_of(before), use_of(child)
+                if len(series) == 1 and earlier is not None:
+                    so_far = _Use(earlier.by_keys).add(earlier)
+                if so_far is None or later is None or not so_far.leaves_free(later, child):
+                    continue
+                found[child.id] = series, so_far.add(later)
+            else:
+                continue
+            found.pop(before.id, None)
+            series.append(child)
         yield from (series for series, _ in found.values())
 
 
 def _only_follows(index: RunIndex, step: Step, before: Step) -> bool:
-    """Whether a step came next whatever `before` gave, and both spent their time waiting."""
+    """Whether a step came next whatever `before` gave, and both took some time."""
     if step.via not in ("next", "route", "inferred") or before.result is not True or step.failed:
         return False
     if any(w.step in index.steps and w.end_ns <= step.start_ns for w in results_awaited(step)):
         return False
-    return all(
-        (seconds := each.duration or 0) * 1e9 >= PROMPT_NS and (each.blocking or 0) < seconds / 2
-        for each in (before, step)
-    )
+    return all((each.duration or 0) * 1e9 >= PROMPT_NS for each in (before, step))
+
+
+def _mostly_waited(*steps: Step) -> bool:
+    return all((step.blocking or 0) < (step.duration or 0) / 2 for step in steps)
 
 
 def _gives_something(index: RunIndex, step: Step) -> bool:

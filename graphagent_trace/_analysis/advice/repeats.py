@@ -2,20 +2,20 @@
 
 from collections.abc import Hashable
 
-from ..._content.calls import canonical, lost_content, meaning, model_calls
+from ..._content.calls import Call, canonical, lost_content, meaning
 from ..._content.histories import Histories
 from ..._model.index import RunIndex
 from ..._model.run import Step
 from ..._schema.genai import model_of, tool_name_of
 
 
-def repeated_calls(index: RunIndex) -> dict[Step, list[Step]]:
+def repeated_calls(index: RunIndex, model_calls: list[Call]) -> dict[Step, list[Step]]:
     """Each call that succeeded and was made again, with the steps that made it again.
 
     A tool that gave another result did new work, and so did a model that was sampled several
     times at once. What ran inside a repeat is no repeat of its own.
     """
-    calls = {call.step.id: call for call in model_calls(index.run)}
+    calls = {call.step.id: call for call in model_calls}
     histories = Histories()
     firsts: dict[Hashable, Step] = {}
     repeats: dict[Step, list[Step]] = {}

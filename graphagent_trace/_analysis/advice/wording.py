@@ -46,6 +46,12 @@ _CHANGES: dict[str, dict[str | None, str]] = {
         "pydantic-ai": "Drop sequential=True from the tools, so that they run together.",
         None: "Run them together, with asyncio.gather() or a thread pool.",
     },
+    "provider": {
+        None: (
+            "Send fewer requests at once, ask for a higher rate limit, or fall back to another "
+            "model or host."
+        ),
+    },
     "repeated": {
         "graphagent": "Keep the first result in the State.",
         "langgraph": "Keep the first result in the state, or give its node a CachePolicy.",
@@ -103,6 +109,8 @@ def advice_text(example: Finding, nodes: tuple[str, ...]) -> str:
             changes = _CHANGES["independent tools"] if details["are_tools"] else changes
             who = names if len(nodes) > 1 else f"The calls of {names}"
             found = f"{who} ran one after another, with no data passing between them."
+            if details["asked_together"]:
+                found = f"{who} ran one after another, though one reply asked for them together."
         case "repeated":
             found = (
                 f"{names} was called {counted(details['times'], 'more time')} with the same input."
@@ -110,9 +118,17 @@ def advice_text(example: Finding, nodes: tuple[str, ...]) -> str:
         case "retries":
             attempts, cause = counted(details["times"], "failed attempt"), _short(details["cause"])
             found = f"{names} was retried after {attempts} ({cause})."
+            if details["by_provider"]:
+                changes, paused = _CHANGES["provider"], format_duration(details["paused"])
+                found = (
+                    f"The provider held up {names}: {attempts} ({cause}), and {paused} of pauses."
+                )
         case _:
             where = _short(details["pointer"])
-            found = f"{names} was called with an identifier, at {where}, that nothing earlier held."
+            found = (
+                f"The model may have invented the {where} that it gave {names}: that value is in "
+                "no earlier message or result."
+            )
     change = changes.get(example.framework, changes[None])
     joined = " & ".join(map(_short, nodes))
     return f"{found} {change.format(doubled=2 * (size or 0), joined=joined)}"

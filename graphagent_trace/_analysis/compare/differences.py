@@ -13,9 +13,10 @@ from ..._model.assembly import as_run
 from ..._model.run import Run, Step
 from ..._schema.genai import REPLAYED
 from ..timing.timeline import Timeline
+from ..unseen import has_content
 from .alignment import Outline, align
 from .edits import Edit, changed_items, edits_between
-from .exchanges import Exchanges, Request, Said, has_content, uuids_in
+from .exchanges import Exchanges, Request, Said, uuids_in
 from .volatile import Normalizer
 
 MOST_EDITS_SHOWN = 3

@@ -90,10 +90,6 @@ def _single(items: tuple[Hashable, ...]) -> Hashable:
     return items[0] if len(items) == 1 else items or None
 
 
-def has_content(run: Run) -> bool:
-    return any(step.input is not None or step.output is not None for step in run.steps)
-
-
 def uuids_in(run: Run) -> set[str]:
     """Those in the run's content."""
     texts = set(texts_in([(step.input, step.output) for step in run.steps]))

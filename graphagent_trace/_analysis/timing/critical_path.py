@@ -25,7 +25,10 @@ def critical_path(run: Run | State) -> list[Segment]:
     child, a result, a slot, a round or the event loop. Time in between is the step's own or,
     before a step's start, its parent's.
     """
-    timeline = Timeline(as_run(run))
+    return path_in(Timeline(as_run(run)))
+
+
+def path_in(timeline: Timeline) -> list[Segment]:
     steps, times = timeline.index.steps, timeline.events.times
     path = [Segment(steps[step_id], start, end) for step_id, start, end in walk_back(timeline)]
     path.reverse()

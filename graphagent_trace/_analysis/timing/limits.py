@@ -16,13 +16,15 @@ from .holders import Tenure, settle
 class Hold:
     """One use of a slot. ``request``, ``grant`` and ``release`` are events.
 
-    A Map's first items have no grant, since each of them starts a worker.
+    A Map's first items have no grant, since each of them starts a worker. Any other took
+    over the worker of the step ``giver``.
     """
 
     step: Step
     request: int
     grant: int | None
     release: int = -1
+    giver: int | None = None
 
 
 @dataclass(eq=False)
@@ -125,11 +127,13 @@ def limit_of_map(events: Events, parent: Step, children: list[Step]) -> Limit:
         if hold is None:
             limit.holds.append(hold := Hold(child, start_of[parent.id], None))
         hold.release, hold_of[child.id] = start_of[child.id] + 1, hold
+    step_ending = {start_of[child.id] + 1: child.id for child in children}
     busy: list[tuple[int, int]] = []
     for hold in limit.holds:
         start = start_of[hold.step.id]
         if busy and busy[0][0] <= events.times[start]:
-            hold.grant = events.join((hold.request, heappop(busy)[1]))
+            release = heappop(busy)[1]
+            hold.grant, hold.giver = events.join((hold.request, release)), step_ending[release]
             events.sources[start] = [*events.sources[start], hold.grant]
             limit.queued.append(hold.step)
         heappush(busy, (events.times[hold.release], hold.release))

@@ -15,7 +15,10 @@ def slack(run: Run | State) -> dict[int, float]:
     It is 0 on the critical path. A step that nothing waited for, such as a background task, has
     the time from its end to the run's.
     """
-    timeline = Timeline(as_run(run))
+    return slack_in(Timeline(as_run(run)))
+
+
+def slack_in(timeline: Timeline) -> dict[int, float]:
     events, ends = timeline.events, timeline.index.ends
     deadlines = {timeline.LAST: events.times[timeline.LAST]}
     for event in reversed(sources_first(events.sources, timeline.LAST)):

@@ -25,6 +25,8 @@ class Timeline:
         barriers: By step id, the event at which its round let it start.
         blocks: By step id, the events at which it let go of the loop that others waited for.
         losers: For each step that was cancelled because a sibling had ended, that sibling's id.
+        guessed_causes: For each step with no recorded cause that is taken to have followed its
+            siblings, the id of the last of them to end.
         guessed: Whether any of this rests on timing alone.
     """
 
@@ -39,6 +41,7 @@ class Timeline:
         self.blocks: dict[int, list[int]] = {}
         self.limits: list[Limit] = []
         self.losers: dict[int, int] = {}
+        self.guessed_causes: dict[int, int] = {}
         self.guessed = False
         _Builder(self).build()
 
@@ -190,6 +193,8 @@ class _Builder:
                 ended = ended or Ended(events, children)
                 earlier = ended.all_before(start_ns, start)
                 sources += earlier
+                if not has_causes and (last := ended.last_before(start_ns, start)):
+                    timeline.guessed_causes[child.id] = events.owners[last]
                 if child.kind == "step":
                     sources += self._explain_pause(parent, sources, start_ns)
                 timeline.guessed |= bool(earlier)
