@@ -7,7 +7,6 @@ import traceback
 from collections import deque
 from collections.abc import Mapping, Set
 from enum import Enum
-from functools import lru_cache
 from itertools import islice
 from numbers import Integral, Number
 from typing import Any, cast
@@ -53,7 +52,6 @@ def without_first_word(text: str) -> str:
     return re.sub(r"\A\S{1,256}(?=\s)", "", text)
 
 
-@lru_cache(maxsize=512)
 def is_secret_type(kind: type) -> bool:
     return hasattr(kind, "get_secret_value") or _SECRET_TYPE.match(kind.__name__) is not None
 
@@ -78,7 +76,6 @@ def prints_itself(value: object) -> bool:
     return type(value).__str__ is not object.__str__
 
 
-@lru_cache(maxsize=512)
 def hidden_fields(kind: type) -> list[str]:
     """Those that a dataclass or a pydantic model keeps out of its ``repr`` or its dumps."""
     is_model = hasattr(kind, "__pydantic_fields_set__")

@@ -1,6 +1,7 @@
 """The journal: runs on disk, whole up to the last moments before a crash."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -9,16 +10,14 @@ from msgspec.structs import replace
 
 from graphagent_trace._journal.scores import Score, new_score
 from graphagent_trace._model.redaction import Redact
-from graphagent_trace._schema.credentials import CredentialFilter, may_hold_credentials
+from graphagent_trace._schema.credentials import CredentialFilter, hide_credentials
 
 from ._delivery.destination import Destination
 from ._delivery.records import (
-    LineWithContent,
     Metadata,
     OpenSteps,
     Record,
     batches_in_time,
-    chunks,
     content_of,
     decode,
     encode,
@@ -29,7 +28,8 @@ from ._delivery.sampling import Sample
 from ._journal_files import FolderWriter
 
 LEAST_MAX_BYTES = 4096
-SEARCHED_BYTES = 2**14  # of lines that are searched for credentials at once
+
+_NAME = re.compile(rb'"node":"((?:[^"\\]++|\\.)*+)')
 
 
 class JournalWriter(Protocol):
@@ -132,18 +132,20 @@ class Journal(Destination):
         return fields | self.redactor.changes(fields)
 
     def _redacted(self, records: list[Record]) -> Iterator[Record]:
-        """Most lines need no change, and are passed on without being decoded."""
         redactor, credentials = self.redactor, CredentialFilter()
-        for chunk in chunks(records, SEARCHED_BYTES):
-            lines = [line for _, _, _, line in chunk]
-            may_change = redactor.redacts or may_hold_credentials(b"".join(lines).decode())
-            if not may_change and LineWithContent not in map(type, lines):
-                yield from chunk
-                continue
-            for run, trace_id, is_step, line in chunk:
-                content = content_of(line)
-                if may_change and (changes := redactor.changes(fields := decode(line))):
-                    line = encode(fields | changes)
-                if content:
-                    line = with_content(line, content | redactor.changes(content, credentials))
-                yield run, trace_id, is_step, line
+        names = {found[1] for _, _, _, line in records if (found := _NAME.search(line))}
+        checks_all = redactor.redacts or any(map(_holds_credential, names))
+        for run, trace_id, is_step, line in records:
+            content = content_of(line)
+            # Most lines have no mapping, such as attributes or an error, and need no decoding.
+            has_text = not is_step or line.find(b'":{"') > 0 or line.find(b'"result":"') > 0
+            if (checks_all or has_text) and (changes := redactor.changes(fields := decode(line))):
+                line = encode(fields | changes)
+            if content:
+                line = with_content(line, content | redactor.changes(content, credentials))
+            yield run, trace_id, is_step, line
+
+
+def _holds_credential(name: bytes) -> bool:
+    text = name.decode()
+    return hide_credentials(text) is not text

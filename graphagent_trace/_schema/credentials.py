@@ -131,6 +131,7 @@ _DOTTED_NAME = re.compile(r"[a-z_]+(?:\.[A-Za-z_]+)+")
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{6}")
 _LONGEST_JUDGED = 200  # characters of a bare value, so that judging many stays linear
 
+# Most texts hold none of these, in lower case, and need no closer look.
 _SIGNS = (
     *(start for start, _ in _SHAPES if start != "bearer "),
     *(ending for ending in _ENDINGS if not ending.startswith(("pass", "authori"))),
@@ -146,11 +147,6 @@ _REMEMBERED_TEXTS = 50_000
 def hide_credentials(value: Any) -> Any:
     """Plain data or text, with each credential replaced."""
     return CredentialFilter().hide(value)
-
-
-def may_hold_credentials(text: str) -> bool:
-    """A quick test, which is False for most text and most JSON."""
-    return any(map(text.lower().__contains__, _SIGNS))
 
 
 class CredentialFilter:
@@ -186,7 +182,8 @@ class CredentialFilter:
         return _same_or(items, hidden)
 
     def _pairs(self, pairs: Mapping[Any, Any]) -> Any:
-        hidden, changed = {}, False
+        hidden: dict[Any, Any] = {}
+        changed = False
         for key, item in pairs.items():
             name, names = _read_key(key) if isinstance(key, str) else (key, None)
             if key == "value":  # as in {"name": "API_KEY", "value": ...}
@@ -275,7 +272,8 @@ def _is_secret(names: _Names | None, value: str) -> bool:
 def _hide_in_text(text: str) -> str:
     if (key := hash(text)) in _clean_texts:
         return text
-    hidden = _hide_in_new_text(text) if may_hold_credentials(text) else text
+    may_hold_one = any(map(text.lower().__contains__, _SIGNS))
+    hidden = _hide_in_new_text(text) if may_hold_one else text
     if hidden != text:
         return hidden
     if len(_clean_texts) >= _REMEMBERED_TEXTS:
@@ -307,7 +305,8 @@ def _hide_in_new_text(text: str) -> str:
 
 
 def _replaced(text: str, changes: Iterator[tuple[int, int, str]]) -> str:
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end, new in changes:
         parts += text[done:start], new
         done = end
@@ -319,15 +318,17 @@ def _named_values(text: str) -> Iterator[tuple[int, int, str]]:
     lower, done = text.replace("İ", "I").lower(), 0  # the one letter that would grow longer
     patterns = (pattern for ending, pattern in _NAME_ENDS.items() if ending in lower)
     ends = {found.end(): found[1] for pattern in patterns for found in pattern.finditer(lower)}
+    has_flags = "--" in text
     for position, separator in sorted(ends.items()):
-        if position <= done:
+        needs_flag = ":" not in separator and "=" not in separator
+        if position <= done or (needs_flag and not has_flags):
             continue
         before = text[max(0, position - _LONGEST_NAME) : position]
         name = before[len(before) - _match_end(_NAME_BACKWARDS, before[::-1], 0) :]
         lead = before[: -len(name)]
         if lead.endswith("\\"):  # the letter of an escape such as \n
             name, lead = name[1:], "\n"
-        if ":" not in separator and "=" not in separator and not name.startswith("--"):
+        if needs_flag and not name.startswith("--"):
             continue
         start, names = position + len(separator), _meaning(name)
         if in_query := lead.endswith(("?", "&", "&amp;")) and separator == "=":

@@ -18,7 +18,7 @@ from functools import partial
 from inspect import iscoroutinefunction
 from itertools import chain, count
 from threading import TIMEOUT_MAX, Event, Lock
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from graphagent._adapting import asks_for_content, call_unobserved, finish_runs
 from graphagent_trace._journal.lines import log_line
@@ -71,7 +71,7 @@ class Destination(ABC):
     _delivers_quickly = False
     """Whether a pool's worker can afford to wait for each run's delivery."""
 
-    _options: dict[str, object]
+    _options: dict[str, Any]
     """The arguments that make another like it."""
 
     def __init__(
