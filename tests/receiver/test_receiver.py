@@ -332,7 +332,7 @@ REFUSED = {
     "Expected `array | null`": (400, '{"resourceSpans": 7}'),
     "has no start time": (400, with_fields(startTimeUnixNano="0")),
     "do not have 32 and 16 hex digits": (400, with_fields(traceId="ticket 7")),
-    "malformed or cut short": (400, protobuf(otlp(*SPANS))[:-9], PROTOBUF),
+    "malformed, cut short": (400, protobuf(otlp(*SPANS))[:-9], PROTOBUF),
     "mostly empty parts": (400, b"\x0a\x00" * 200_000, PROTOBUF),
     "damaged gzip data": (400, gzip.compress(b"{}")[:-3], JSON, "gzip"),
     "damaged deflate data": (400, zlib.compress(b"{}")[:-3], JSON, "deflate"),
