@@ -34,6 +34,7 @@ class RunSummary(Struct, gc=False, array_like=True):
     tags: Mapping[str, Any]
     scores: Mapping[str, bool | int | float | str]
     nodes: list[str]
+    services: list[str]
     causes: list[Cause]
     calls: list[Calls]
     caller: Mapping[str, Any] | None
@@ -63,6 +64,7 @@ def summary_of(run: Run) -> RunSummary:
         run.tags,
         run.scores,
         sorted({step.node for step in run.steps}),
+        sorted({step.service for step in run.steps if step.service}),
         causes_of(run),
         calls_of(run),
         run.caller,

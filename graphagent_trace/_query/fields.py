@@ -97,6 +97,7 @@ COMMON_FIELDS: dict[str, Callable[[RunSummary], Sequence[Value]]] = {
     "name": lambda run: [composed(run.name)],
     "failed": lambda run: [b"true" if run.failed else b"false"],
     "node": lambda run: _names(run.nodes),
+    "service": lambda run: _names(run.services),
     "model": lambda run: _names(calls.model for calls in run.calls if calls.model),
     "error": _error_types,
     "origin": lambda run: _names(f"{cause.type} in {cause.node}" for cause in run.causes),

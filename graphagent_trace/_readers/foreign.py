@@ -1,6 +1,7 @@
 """Makes steps of other systems' spans: a run of their own, or more steps in a run of ours."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -43,7 +44,14 @@ def foreign_run(spans: list[RawSpan], records: LogRecords) -> Run:
     rename_usage(_reports(found.steps), foreign=True)
     trace_id, tags = spans[0].trace_id, root.resource if root else {}
     tags = {key: value for key, value in tags.items() if key not in _COMMAND_LINE}
-    return found.added_to(Run(foreign_run_id(trace_id), trace_id, (), tags=tags))
+    run = Run(foreign_run_id(trace_id), trace_id, (), tags=tags, traceparent=_continued_by(root))
+    return found.added_to(run)
+
+
+def _continued_by(root: RawSpan | None) -> str | None:
+    """A root whose parent is elsewhere names it, so that `join_calls` can find its caller."""
+    header = root and f"00-{root.trace_id}-{root.parent_id}-01"
+    return header if header and re.fullmatch(r"00-[0-9a-f]{32}-[0-9a-f]{16}-01", header) else None
 
 
 def foreign_run_id(trace_id: str) -> str:

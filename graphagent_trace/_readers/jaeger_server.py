@@ -9,7 +9,7 @@ import msgspec
 import requests
 
 from .._model.run import Run
-from .._schema.raw_span import RawSpan, Record
+from .._schema.raw_span import RawSpan
 from .files import Warn, cause_of, warn_skipped
 from .span_json import document_records
 from .span_runs import Traces
@@ -93,11 +93,14 @@ class JaegerServer:
         return traces.runs()
 
     def _spans(self, path: str, parameters: dict[str, str]) -> list[RawSpan]:
-        records: list[Record] = []
+        spans: list[RawSpan] = []
         for answer in self._get(path, parameters):
-            if answer.result:
-                records += document_records(bytes(answer.result), self._skip)
-        return [record for record in records if isinstance(record, RawSpan)]
+            document = bytes(answer.result) or b"{}"
+            found = [r for r in document_records(document, self._skip) if isinstance(r, RawSpan)]
+            if b'"instrumentationLibrarySpans":' in document:
+                _rename_events(found)
+            spans += found
+        return spans
 
     def _skip(self, cause: str) -> None:
         self._warn(f"{self.name}: skipped a span: {cause}")
@@ -123,6 +126,15 @@ class JaegerServer:
         if not response.ok:
             raise ValueError(f"{self.name}: Jaeger answered with status {response.status_code}")
         return answers
+
+
+def _rename_events(spans: list[RawSpan]) -> None:
+    """Releases of 2022 name an event by its field ``message``, though its name is in ``event``."""
+    for event in (event for span in spans for event in span.events):
+        if "event" in event.attributes:
+            if event.name:
+                event.attributes["message"] = event.name
+            event.name = str(event.attributes.pop("event"))
 
 
 def _rfc3339(time_ns: int) -> str:

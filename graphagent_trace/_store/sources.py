@@ -11,7 +11,14 @@ from .store import Store, StoreOptions
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 
-SERVERS: dict[str, Callable[[str, StoreOptions], Store]] = {}
+
+def _jaeger(url: str, options: StoreOptions) -> Store:
+    from .jaeger import JaegerStore
+
+    return JaegerStore(url, options)
+
+
+SERVERS: dict[str, Callable[[str, StoreOptions], Store]] = {"http": _jaeger, "https": _jaeger}
 """By a URL's scheme, what opens it. Each imports its own kind, so that no other pays for that."""
 
 

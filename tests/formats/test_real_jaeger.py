@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from graphagent import State, subscribe
 from graphagent_trace import otel_trace_id, to_jaeger_json
 from jaeger_server import running_jaeger
+from support import free_port
 
 pytestmark = pytest.mark.real
 
@@ -68,6 +70,48 @@ def test_the_apis_answer_loads_as_the_run(sent, read):
     assert (loaded.id, loaded.trace_id, loaded.tags) == (run.id, run.trace_id, run.tags)
     assert list(map(outline, loaded.steps)) == list(map(outline, run.steps))
     assert not loaded.partial
+
+
+def test_a_run_comes_back_from_jaeger_by_our_trace_id(jaeger, sent, cli, read):
+    run, answer = sent
+    done = cli("export", jaeger.url, "--trace-id", run.trace_id, "--format", "otlp")
+    assert done.returncode == 0, done.stderr
+    assert read(done.stdout) == read(answer)
+    assert "ask" in cli("show", jaeger.url, "--trace-id", run.trace_id).stdout
+    missing = cli("show", jaeger.url, "--trace-id", "no such ticket")
+    assert (missing.returncode, missing.stderr.count("\n")) == (1, 1)
+    assert "matches the filters" in missing.stderr
+
+
+def test_more_runs_than_one_answer_holds_become_training_data(jaeger, cli, tmp_path):
+    states = [State(trace_id=f"chat-{number}", content=True) for number in range(230)]
+    with jaeger.exporter(service_name="chats") as exporter, subscribe(exporter):
+        for state in states:
+            with state.step("ask"), state.step("chat"):
+                state.annotate(model="gpt-4o", input_tokens=10, output_tokens=2)
+                state.capture(input=f"Where is {state.trace_id}?", output="On its way.")
+        assert exporter.flush(timeout=60)
+    for state in states:
+        jaeger.trace(otel_trace_id(state.trace_id), 2)
+    source = jaeger.url, "--since", "1h", "--where", "service=chats"
+    assert json.loads(cli("stats", *source, "--json").stdout)["input_tokens"] == 2300
+    examples = cli("export", *source, "--format", "openai-chat").stdout.splitlines()
+    asked = {json.loads(example)["messages"][0]["content"] for example in examples}
+    assert asked == {f"Where is {state.trace_id}?" for state in states}
+    assert "chat-229" in cli("list", jaeger.url, "--since", "1h").stdout
+    for command in (["advise"], ["dataset", "-o", tmp_path / "data"]):
+        done = cli(*command, *source)
+        assert done.returncode == 0, done.stderr
+
+
+def test_a_query_that_jaeger_cannot_answer_says_why(jaeger, cli):
+    assert "only by --trace-id or --since" in cli("list", jaeger.url).stderr
+    closed = f"http://me:hunter2@127.0.0.1:{free_port()}"
+    refused = cli("list", closed, "--since", "1h").stderr
+    assert "no answer from Jaeger" in refused
+    assert "hunter2" not in refused
+    elsewhere = cli("list", f"{jaeger.url}/search", "--since", "1h").stderr
+    assert "not Jaeger's query API" in elsewhere
 
 
 def check_timeline(page, run):
