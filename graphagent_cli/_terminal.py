@@ -46,6 +46,13 @@ def table(*headings: str, title: str | None = None) -> Table:
     return plain
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    """Lines that click has styled. They keep their colours where the terminal has any."""
+    terminal = console()
+    for line in lines:
+        click.echo(line, color=terminal.color_system is not None and not terminal.no_color)
+
+
 def print_json(value: object) -> None:
     import msgspec
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,8 +14,8 @@ import click
 
 from .._sources import filters, store_of
 from .._tables import limit_option, percent, print_notes, print_table
-from .._terminal import console, duration, json_option, print_json, printable, table
-from .._words import counted, dollars
+from .._terminal import console, duration, json_option, print_json, print_lines, printable, table
+from .._words import counted, dollars, outcome, usage_in_words
 
 if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from graphagent_trace._store.store import Store
 
 REGRESSION_STATUS = 3
+_MOST_JOINED = 200  # a side of more runs is no single trace
 _SHORTEST_RUN_ID = 6  # or a mistyped folder might match the start of one
 
 
@@ -107,16 +109,18 @@ def command(
     limit: int,
     as_json: bool,
 ) -> None:
-    """Show what changed between two sets of runs.
+    """Show what changed between two sets of runs, or where two runs part.
 
     BEFORE and AFTER are each a file or folder, a tag such as version=2, a trace id or a run id.
     """
     from graphagent_trace._analysis.compare.diff import compare_sides
 
     with _noting_skipped_input() as skipped:
-        sides = _runs(store, query, before), _runs(store, query, after)
-        found, old, new = compare_sides(*sides)
-    if as_json:
+        (first, olds), (second, news) = (_side(store, query, side) for side in (before, after))
+        found, old, new = compare_sides(olds, news)
+    if first is not None and second is not None:
+        _show_two_runs(first, second, found, limit, as_json=as_json)
+    elif as_json:
         print_json(found)
     else:
         _print(found, limit)
@@ -156,6 +160,44 @@ def _noting_skipped_input() -> Iterator[list[str]]:
         yield skipped
 
 
+def _side(store: Store, query: Query, side: str) -> tuple[Run | None, Iterable[Run]]:
+    """A side's runs; and its only one, with those that it called, if it has no other."""
+    from graphagent_trace import join_calls
+    from graphagent_trace._store.joined import joined_run
+
+    named = Path(side).exists()
+    runs = _runs(store, query, side)
+    head = list(islice(runs, _MOST_JOINED + 1))
+    if len(head) > _MOST_JOINED or len(joined := join_calls(head)) > 1:
+        return None, chain(head, runs)
+    return joined[0] if named or len(head) > 1 else joined_run(store, head[0]), head
+
+
+def _show_two_runs(before: Run, after: Run, found: Diff, limit: int, *, as_json: bool) -> None:
+    from msgspec.structs import asdict
+
+    from graphagent_trace import differences
+    from graphagent_trace._analysis.unseen import has_content
+    from graphagent_trace._analysis.usage.spend import calls_of, spend_of
+    from graphagent_trace._model.redaction import without_credentials
+
+    from .._show.differences import difference_as_json, difference_lines
+
+    parts = differences(without_credentials(before), without_credentials(after))
+    if as_json:
+        print_json(asdict(found) | {"differences": list(map(difference_as_json, parts))})
+        return
+    for label, run in (("before", before), ("after", after)):
+        facts = run.name, outcome(run.root), duration(run.root.duration), f"run {run.id}"
+        line = "  ".join([*facts, usage_in_words(spend_of(calls_of(run)))])
+        console().print(f"{label:8}{printable(line)}".rstrip(), style="bold")
+    print_lines(difference_lines(parts, console().width, limit))
+    notes = [] if parts else ["No difference in their steps."]
+    if not (has_content(before) and has_content(after)):
+        notes.append("Messages and values are compared only if both runs have content.")
+    print_notes([*notes, "Times are untested: one run a side cannot tell change from noise."])
+
+
 def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
     from graphagent_trace._query.conditions import Condition
     from graphagent_trace._query.fields import TAG
@@ -189,17 +231,8 @@ def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
 
 
 def _print(found: Diff, limit: int) -> None:
-    if not found.changes:
-        verdict = "No change beyond noise" if found.tested else "No difference"
-    elif not found.tested:
-        verdict = f"{counted(len(found.changes), 'difference')}, untested"
-    else:
-        verdict = counted(len(found.changes), "change")
-        verdict += ", with a regression" if found.regression else ", no regression"
-        if not found.regression and any(c.kind in ("cost", "score") for c in found.changes):
-            verdict += " in time or failures"
     sides = f"{counted(found.before_runs, 'run')} before, {found.after_runs:,} after"
-    console().print(f"{sides}. {verdict}.", style="bold")
+    console().print(f"{sides}. {printable(found.headline)}", style="bold")
     headings = "", "what", "change", ">before", ">after", ">effect on a run"
     print_table(table(*headings), [_row(change) for change in found.changes], limit)
     print_notes(["! marks a regression."] * found.regression + list(found.notes))

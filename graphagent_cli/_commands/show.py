@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .._sources import reads_runs
-from .._terminal import console, json_option, print_json, printable
+from .._terminal import console, json_option, print_json, print_lines, printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
@@ -39,16 +39,15 @@ def command(
     from .._show.page import page
 
     view = RunView(joined_run(store, store.latest(query)))
-    run, terminal = view.run, console()
+    run = view.run
     step = None if step_id is None else view.steps.get(step_id)
     if step is None and step_id is not None:
         raise ValueError(f"run {run.id} has no step {step_id}; its last is {run.steps[-1].id}")
     others = _other_runs_of_the_trace(store, query, run)
     if not as_json:
-        width = terminal.width
+        width = console().width
         lines = page(view, width, everything) if step is None else step_page(view, step, width)
-        for line in (*lines, *others):
-            click.echo(line, color=terminal.color_system is not None and not terminal.no_color)
+        print_lines((*lines, *others))
         return
     if step is None:
         print_json(run_as_json(view))

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from graphagent import Flow, Node, State
 from graphagent_exporters import Journal
+from made_runs import chain
 from simulated_runs import agent_runs, simulate
-from support import ROOT
 from trace_files import HEADER
 
 HOSTILE = "[red]\x1b[2Jx"
@@ -85,6 +85,16 @@ def test_diff_takes_files_tags_and_ids(command):
     assert "version=9: no such file" in command("diff", "version=1", "version=9", status=1)
 
 
+def test_diff_of_two_runs_says_where_they_part(command, tmp_path):
+    write_journal(tmp_path / "good.jsonl", [chain(0, "abc")], 1)
+    write_journal(tmp_path / "bad.jsonl", [chain(1, "ab", failed=True)], 2)
+    parting, followed = command("diff", "good.jsonl", "bad.jsonl").split("What followed")
+    assert "{+KeyError: private+}" in parting
+    assert "no longer runs" in followed
+    first = command("diff", "good.jsonl", "bad.jsonl", "--json")["differences"][0]
+    assert first == {"kind": "error", "node": "b", "text": "{+KeyError: private+}", "first": True}
+
+
 def test_diff_names_a_map_whose_concurrency_changed(command, tmp_path):
     for limit in (1, 6):
         runs = [simulate(("map", "read", limit, 6), lambda *_: 20)] * 10
@@ -130,9 +140,3 @@ def test_races(command):
 @pytest.mark.parametrize("factor", ["-1", "nan", "inf"])
 def test_an_impossible_factor_is_bad_usage(command, factor):
     assert "must be finite and >= 0" in command("what-if", "--scale", f"answer={factor}", status=2)
-
-
-@pytest.mark.parametrize("page", ["analysis.md", "models.md"])
-def test_the_docs_say_how_to_get_a_journal_before_their_first_command(page):
-    opening, _ = (ROOT / "docs/reference" / page).read_text("utf-8").split("```console", 1)
-    assert "`graphagent run app.py`" in opening

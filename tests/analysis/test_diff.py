@@ -181,3 +181,15 @@ def test_a_large_side_is_sampled_evenly():
 def test_an_empty_side_is_an_error():
     with pytest.raises(ValueError, match="no runs after"):
         diff(steady("a", a=1), [])
+
+
+def test_a_regressions_headline_names_new_failures_and_no_gain():
+    def runs(times, fails=()):
+        plan = (">>", "search", "rank", "answer")
+        return [simulate(plan, lambda name, _: times[name], fails.__contains__)] * 20
+
+    before = runs({"search": 500, "rank": 50, "answer": 10})
+    found = diff(before, runs({"search": 100, "rank": 90, "answer": 10}, ["answer"]))
+    assert "New failures: ValueError in answer (20 runs)" in found.headline
+    assert "slowdown is from rank, which adds 40 ms" in found.headline
+    assert "search" not in found.headline

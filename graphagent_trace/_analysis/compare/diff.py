@@ -15,6 +15,7 @@ from ..timing.parallelism import Overlap, seconds_lost
 from ..timing.timeline import guessed_order_note
 from ..usage.spend import cost_notes
 from .effects import Effects
+from .headline import headline
 from .measures import MOST_RUNS, Measure, Side
 from .significance import FALSE_ALARMS, Column, p_values, ranks
 
@@ -72,6 +73,7 @@ class Diff(Struct, frozen=True):
             holds every difference, and none is called a regression.
         changes: The whole run's first, then the largest effect on the whole run.
         regression: Whether any change is one.
+        headline: The verdict in a few sentences, with new failures named.
     """
 
     before_runs: int
@@ -80,6 +82,7 @@ class Diff(Struct, frozen=True):
     regression: bool
     changes: tuple[Change, ...]
     notes: tuple[str, ...]
+    headline: str
 
 
 class _Shift(NamedTuple):
@@ -137,7 +140,8 @@ def compare_sides(before: Iterable[Run], after: Iterable[Run]) -> tuple[Diff, Si
     changes.sort(key=lambda change: _rank(change, effects.mean_run, usage))
     regression = any(change.regression for change in changes)
     notes = tuple(_notes(old, new))
-    return Diff(old.count, new.count, tested, regression, tuple(changes), notes), old, new
+    said = headline(changes, old, new, tested=tested)
+    return Diff(old.count, new.count, tested, regression, tuple(changes), notes, said), old, new
 
 
 def _columns(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..._model.index import RunIndex
 from ..._model.run import Run
-from ..failures import failure_origin, own_failures
+from ..failures import origin_in, own_failures, telling_error
 from ..timing.parallelism import Overlap, overlap_of
 from ..timing.timeline import Timeline
 from ..usage.spend import Calls, calls_of, spend_of
@@ -48,6 +48,7 @@ class Side:
         estimated, unpriced_models, unreported_models: As in `Spend`.
         sample: The measures, by number, of at most `MOST_RUNS` runs, chosen evenly.
         origins: How many runs failed because of each node.
+        fatal_errors: The same, by the node's name and the error's type.
         timelines: Some of the runs themselves, to simulate.
     """
 
@@ -59,6 +60,7 @@ class Side:
         self.unreported_models: set[str] = set()
         self.sample: list[tuple[array[int], array[float]]] = []
         self.origins: Counter[Name] = Counter()
+        self.fatal_errors: Counter[tuple[str, str]] = Counter()
         self.timelines: list[Timeline] = []
         random, room = Random(0), SIMULATED_STEPS
         for run in runs:
@@ -73,7 +75,10 @@ class Side:
             self.estimated |= spend.cost_estimated
             self.unpriced_models.update(spend.unpriced_models)
             self.unreported_models.update(spend.unreported_models)
-            if run.failed and (origin := failure_origin(run)):
+            if run.failed and (origin := origin_in(timeline.index)):
+                error = telling_error(timeline.index, origin) or {}
+                kind = error.get("type") or (origin.status if origin.failed else "False")
+                self.fatal_errors[origin.node, kind] += 1
                 self.origins[names_of(run).get(origin.id) or Name(run.name, None)] += 1
             if room > 0:
                 room -= len(run.steps)

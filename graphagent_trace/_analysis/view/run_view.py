@@ -11,7 +11,7 @@ from ..._model.joined import CALLED_RUN, WENT_ON
 from ..._model.redaction import without_credentials
 from ..._model.run import GUESSED_ORDER, MISSING_ROOT, Log, Run, Step, Wait
 from ..._model.wording import counted, format_duration
-from ..._schema.genai import REPLAYED, TOOL_INFERRED
+from ..._schema.genai import REPLAYED, TOOL_INFERRED, model_of
 from ..failures import origin_in, telling_error
 from ..retries import failures_in_words, provider_failed, retries_of
 from ..timing.critical_path import Segment, path_in
@@ -183,7 +183,7 @@ class RunView:
         if not any(s.operation == "chat" and s.input is None for s in self.run.steps):
             return None
         if asked_for_content(self.run):
-            return "Content was recorded, but nothing reported this model's prompts and answers."
+            return "Content was recorded, but nothing reported the model's prompts and answers."
         return (
             "Prompts and answers were not recorded. To see them, use `graphagent run --content`, "
             "or content=True in code."
@@ -199,11 +199,23 @@ class RunView:
             Note("partial", _PARTIAL * run.partial),
             Note("order", _GUESSED * guessed),
             Note("provider", self._held_up()),
-            *(Note("usage", text or "") for text in (*costs, unread_calls_note([run]))),
+            *(
+                Note("usage", text or "")
+                for text in (*costs, self._uncounted(), unread_calls_note([run]))
+            ),
             Note("tools", inferred_tools_note([run]) or ""),
             *_few([self._unwired(s) for s in run.steps if UNWIRED_ACTION in s.attributes]),
         ]
         return [note for note in notes if note.text]
+
+    def _uncounted(self) -> str:
+        """Of calls that name no model either. Tokens may stand on a step around or inside one."""
+        count = sum(
+            step.operation == "chat" and step.status == "OK" and not model_of(step.attributes)
+            for step in self.run.steps
+            if step.id not in self.children and self.usage.keys().isdisjoint((step.id, step.parent))
+        )
+        return f"Usage leaves out {counted(count, 'model call')} with no token count." * bool(count)
 
     def _unwired(self, step: Step) -> Note:
         action = step.attributes[UNWIRED_ACTION]
