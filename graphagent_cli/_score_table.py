@@ -5,7 +5,9 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from graphagent_trace._journal.scores import Score, ScoreValue, new_score, typed_score
 
@@ -15,6 +17,19 @@ COLUMNS = ("trace_id", "name", "value", "run", "comment")
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\r?\n')
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+")
+_EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<mark>[., '\u00a0\u2009\u202f\u2019])[0-9]{3}((?P=mark)[0-9]{3})*"
+    r"((?!(?P=mark))[.,][0-9]+)?"
+)
+_FRACTION = re.compile(r"[+-]?[0-9]*(?P<mark>[.,])[0-9]+([eE][+-]?[0-9]+)?")
+
+
+class DecimalMarks(NamedTuple):
+    """Those that a table's other numbers show, and the usual one beside its delimiter."""
+
+    shown: set[str]
+    usual: str | None
 
 
 def scores_in_table(name: str, content: bytes) -> list[Score]:
@@ -24,11 +39,11 @@ def scores_in_table(name: str, content: bytes) -> list[Score]:
         delimiter, text, first_line = stated[1], text[stated.end() :], 2
     else:
         delimiter = _delimiter(text)
-    scores: list[Score] = []
+    rated: list[tuple[int, dict[str, str]]] = []
     columns = list(COLUMNS)
     unrated = 0
     for line, cells in _rows(name, text, delimiter, first_line):
-        try:
+        with _naming(name, line):
             if header := _header(cells):  # there may be a title above it, or several tables
                 columns = header
                 continue
@@ -36,18 +51,28 @@ def scores_in_table(name: str, content: bytes) -> list[Score]:
                 raise ValueError(
                     f"has more than {len(columns)} cells; quote text that holds {delimiter!r}"
                 )
-            row = dict(zip(columns, cells, strict=False))
-            if row.get("value"):
-                scores.append(_score(row, delimiter))
-            else:
-                unrated += 1
-        except ValueError as error:
-            raise ValueError(f"{name}:{line}: {error}") from None
+        row = dict(zip(columns, cells, strict=False))
+        if row.get("value"):
+            rated.append((line, row))
+        else:
+            unrated += 1
+    scores, marks = [], _decimal_marks((row["value"] for _, row in rated), delimiter)
+    for line, row in rated:
+        with _naming(name, line):
+            scores.append(_score(row, marks))
     if not scores:
         raise ValueError(f"{name}: holds no rows of trace_id,name,value[,run,comment]")
     if unrated:
         warnings.warn(f"{name}: skipped {counted(unrated, 'row')} with no value", stacklevel=2)
     return scores
+
+
+@contextmanager
+def _naming(name: str, line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}:{line}: {error}") from None
 
 
 def _decoded(name: str, content: bytes) -> str:
@@ -94,19 +119,33 @@ def _header(cells: list[str]) -> list[str] | None:
     return columns
 
 
-def _score(row: dict[str, str], delimiter: str) -> Score:
+def _score(row: dict[str, str], marks: DecimalMarks) -> Score:
     trace_id, run = row.get("trace_id", ""), row.get("run") or None
     for given in (trace_id, run or ""):
         if _ROUNDED_ID.fullmatch(given):
             raise ValueError(f"the id {given} was rounded as a number; format its column as text")
-    value = _value(row["value"], delimiter)
+    value = _value(row["value"], marks)
     return new_score(trace_id, row.get("name", ""), value, run, row.get("comment") or None)
 
 
-def _value(cell: str, delimiter: str) -> ScoreValue:
-    """Many countries' spreadsheets write a decimal comma, and then part cells by semicolons."""
-    if not re.fullmatch(r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?", cell):
-        return typed_score(cell)
-    if delimiter != ";" and re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", cell):
-        raise ValueError(f"{cell} may be thousands or a fraction; write it without a comma")
-    return typed_score(cell.replace(",", "."))
+def _decimal_marks(cells: Iterable[str], delimiter: str) -> DecimalMarks:
+    fractions = (_FRACTION.fullmatch(cell) for cell in cells if not _EITHER_WAY.fullmatch(cell))
+    shown = {fraction["mark"] for fraction in fractions if fraction}
+    # Sheets that write a decimal comma part their cells by semicolons. A tab tells nothing.
+    return DecimalMarks(shown, {";": ",", ",": "."}.get(delimiter))
+
+
+def _value(cell: str, marks: DecimalMarks) -> ScoreValue:
+    """A number as any country's spreadsheet writes it. Raises ValueError if it could be two."""
+    if _EITHER_WAY.fullmatch(cell):
+        mark = cell[-4]
+        if len(marks.shown) == 1:
+            cell = cell if mark in marks.shown else cell.replace(mark, "")
+        elif marks.shown or mark != marks.usual:
+            whole, fraction = cell.replace(mark, ""), cell + "0"
+            raise ValueError(f"{cell} may be thousands or a fraction; write {whole} or {fraction}")
+    elif grouped := _GROUPED.fullmatch(cell):
+        cell = cell.replace(grouped["mark"], "")
+    if _FRACTION.fullmatch(cell):
+        cell = cell.replace(",", ".")
+    return typed_score(cell)

@@ -98,7 +98,7 @@ def field_option(name: str, help: str) -> Callable[[Command], Command]:
 
 
 def filters(command: Command) -> Command:
-    """Adds the filter options, and passes the command a ``store`` and a ``query`` in their place."""
+    """Adds the filter options, and gives the command a ``store`` and a ``query`` for them."""
 
     @click.option("--trace-id", metavar="ID", help="Only the runs of this trace.")
     @click.option("--run", "run_id", metavar="ID", help="Only the run whose id starts so.")

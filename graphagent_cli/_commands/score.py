@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 import click
@@ -41,7 +41,8 @@ MOST_NAMED = 3
 def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, journal: str) -> None:
     """Score a trace's runs. A value is true or false, else a number, else text.
 
-    TRACE_ID is the whole id, as in the trace column of `graphagent list`.
+    TRACE_ID is the whole id, as in the trace column of `graphagent list`. NAME= with no value
+    removes that score.
     """
     from .._score_table import scores_in_table
 
@@ -54,7 +55,9 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
         raise click.UsageError("give either TRACE_ID NAME=VALUE..., or --from FILE.csv")
     store = store_of([journal])
     store.add_scores(scores)
-    click.echo(printable(f"Recorded {counted(len(scores), 'score')} in {store.name}"))
+    counts = Counter("Removed" if score.value is None else "Recorded" for score in scores)
+    for verb, count in counts.items():
+        click.echo(printable(f"{verb} {counted(count, 'score')} in {store.name}"))
     if unknown := _without_a_run(scores, store):
         more = f" and {len(unknown) - MOST_NAMED:,} more" if len(unknown) > MOST_NAMED else ""
         named = ", ".join(unknown[:MOST_NAMED]) + more
@@ -64,11 +67,13 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
 
 
 def _typed(trace_id: str, pair: str) -> Score:
-    from graphagent_trace._journal.scores import new_score, typed_score
+    from graphagent_trace._journal.scores import new_score, removed_score, typed_score
 
-    name, _, value = pair.partition("=")
-    if not name.strip() or not value.strip():
+    name, equals, value = pair.partition("=")
+    if not (name.strip() and equals):
         raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+    if not value.strip():
+        return removed_score(trace_id, name.strip())
     return new_score(trace_id, name.strip(), typed_score(value))
 
 

@@ -88,7 +88,7 @@ def follow_journals(paths: Sequence[Path], shard: tuple[int, int]) -> Iterator[R
     """The runs that have ended, and then each as it ends, for ever."""
     for path in paths:
         if not path.exists():
-            warnings.warn(f"{path}: does not exist yet; waiting for it", stacklevel=3)
+            warnings.warn(f"{path}: does not exist yet; waiting for it", stacklevel=4)
     return _poll(JournalFollower(paths, shard))
 
 

@@ -11,11 +11,11 @@ from io import FileIO
 from pathlib import Path
 
 from .._files import make_folder, owner_only
+from .budget import RUN_FILE, note_limit, room_for_runs
 from .scores import is_score_file
 
 FILE_BYTES = 64 * 2**20
 
-_NAME = re.compile(r"([a-z]+-|)\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d{8,}\.jsonl")
 _START_NS = re.compile(rb'"start_ns":(\d{1,19})')
 _HEAD_BYTES = 2 * 2**20
 
@@ -27,6 +27,7 @@ class RotatingFiles:
         header: The line that begins each file.
         prefix: Begins the names of this kind of file.
         durable: Whether a write waits until the disk has it.
+        sets_limit: Whether ``max_bytes``, or the lack of it, is noted for the folder's index.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class RotatingFiles:
         *,
         prefix: str = "",
         durable: bool = False,
+        sets_limit: bool = True,
     ) -> None:
         self.file_bytes = FILE_BYTES if max_bytes is None else min(FILE_BYTES, max_bytes // 8)
         self._folder = folder
@@ -44,6 +46,7 @@ class RotatingFiles:
         self._header = header
         self._prefix = prefix
         self._durable = durable
+        self._sets_limit = sets_limit
         began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._writer = f"{prefix}{began}-{os.getpid()}-{os.urandom(4).hex()}"
         self._number = self._size = self._room_in_folder = 0
@@ -68,6 +71,8 @@ class RotatingFiles:
             self._number += 1
             lines = self._header + lines
             make_folder(self._folder)
+            if self._sets_limit:
+                note_limit(self._folder, self._prefix, self._max_bytes)
         path = self._folder / f"{self._writer}-{self._number:08d}.jsonl"
         self._make_room(len(lines), path)
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -116,14 +121,15 @@ class RotatingFiles:
         files, score_files, has_received = [], [], False
         for path in self._listed():
             with suppress(FileNotFoundError):  # another writer was quicker
-                if name := _NAME.fullmatch(path.name):
+                if name := RUN_FILE.fullmatch(path.name):
                     has_received |= bool(name[1])
                     if name[1] == self._prefix:
                         status = path.stat()
                         files.append((status.st_mtime_ns, path, status.st_size))
                 elif is_score_file(path) and path.suffix == ".jsonl":
                     score_files.append((path.stat().st_mtime_ns, path))
-        excess = sum(held for *_, held in files) + size + self._room_in_folder - self._max_bytes
+        excess = sum(held for *_, held in files) + size + self._room_in_folder
+        excess -= room_for_runs(self._folder, self._max_bytes)
         kept = []
         for written_ns, path, held in sorted(files):
             if excess > 0 and path != current and _remove(path):

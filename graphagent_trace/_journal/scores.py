@@ -3,15 +3,18 @@
 import math
 import os
 import re
+import threading
 import time
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, cast
 
 import msgspec
 
+from .._files import make_folder, owner_only, replace_file
 from .._model.run import Run
 from .._readers.files import Warn, cause_of, open_trace_file, skipping_bad_file, warn_skipped
 from .._schema.ids import otel_ids_meant_by, otel_ids_of
@@ -19,6 +22,9 @@ from .._schema.step import Count
 
 SCORES_FORMAT = "graphagent-scores"
 SCORES_VERSION = 1
+REMOVAL_VERSION = 2
+"""That of a line whose value is null. Only such lines have it, so older releases read the rest."""
+
 MAX_SCORE_CHARACTERS = 2**16
 
 ScoreValue = bool | int | float | str
@@ -26,19 +32,27 @@ _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 # scores-<day>-<process id>-<random>.jsonl, and whatever rotation or compression adds.
 _FILE_NAME = re.compile(r"scores-\d{8}-\d+-[0-9a-f]{8}\.jsonl")
+_TIME_NS = re.compile(rb'"time_ns": ?([1-8]?\d{1,18}),')
+_MOST_LINE_BYTES = 2**21
 
 
 class Score(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """One line. Each states the format, so that lines need no header and threads no lock."""
+    """One line, which gives a score or, with no value, removes it. It needs no header."""
 
     format: str
     version: int
     time_ns: Count
     trace_id: _Name
     name: _Name
-    value: ScoreValue
+    value: ScoreValue | None
     run: _Name | None = None
     comment: str | None = None
+
+    def rewritten(self, change: Callable[[str], str]) -> "Score":
+        """With its free text changed, as for redaction."""
+        texts = {"value": self.value, "comment": self.comment}
+        changed = {name: change(text) for name, text in texts.items() if isinstance(text, str)}
+        return msgspec.structs.replace(self, **changed)
 
 
 class _Version(msgspec.Struct):
@@ -70,6 +84,12 @@ def new_score(
     )
 
 
+def removed_score(trace_id: str, name: str, run: str | None = None) -> Score:
+    """Takes back, now, whatever was given under that name."""
+    given = new_score(trace_id, name, True, run)
+    return msgspec.structs.replace(given, version=REMOVAL_VERSION, value=None)
+
+
 def _checked(what: str, text: object, *, empty: bool = False) -> str:
     if not isinstance(text, str):
         raise TypeError(f"a score's {what} must be text, not {type(text).__name__}")
@@ -91,26 +111,70 @@ def typed_score(text: str) -> ScoreValue:
     return float(bare) if is_number and math.isfinite(float(bare)) else text
 
 
-def append_scores(directory: Path, scores: Iterable[Score]) -> None:
-    """Add to this process's file for today. They are on disk when it returns."""
-    lines = memoryview(msgspec.json.Encoder().encode_lines(scores))
-    directory.mkdir(parents=True, exist_ok=True)
-    path = (
-        directory / f"scores-{time.strftime('%Y%m%d', time.gmtime())}-{_writer(os.getpid())}.jsonl"
-    )
-    try:
-        with path.open("ab", buffering=0) as file:
-            while lines:
-                lines = lines[file.write(lines) :]
+def append_scores(folder: Path, scores: Sequence[Score]) -> None:
+    """Add scores that are given now, as `write_scores` does.
+
+    They come after all that the folder has, even if the clock was set back or is another host's.
+    """
+    with _writer(os.getpid()).lock:
+        first_ns = max([_latest_ns(folder) + 1, *(score.time_ns for score in scores[:1])])
+        replace = msgspec.structs.replace
+        write_scores(folder, [replace(s, time_ns=first_ns + n) for n, s in enumerate(scores)])
+
+
+def write_scores(folder: Path, scores: Sequence[Score]) -> None:
+    """When it returns they are all on disk. If it raises OSError, none is."""
+    lines, writer = msgspec.json.Encoder().encode_lines(scores), _writer(os.getpid())
+    make_folder(folder)
+    name = f"scores-{time.strftime('%Y%m%d', time.gmtime())}-{os.getpid()}-{{}}.jsonl"
+    if len(scores) > 1:  # a file of their own, so that not even a kill leaves only some
+        replace_file(folder / name.format(os.urandom(4).hex()), [lines])
+        return
+    path = folder / name.format(writer.name)
+    with writer.lock, open(path, "ab", buffering=0, opener=owner_only) as file:
+        size, rest = file.tell(), memoryview(lines)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
             os.fsync(file.fileno())
-    except OSError:
-        _writer.cache_clear()  # the file may end in a torn line, which would spoil the next one
-        raise
+        except OSError:
+            writer.name = os.urandom(4).hex()  # in case a torn line stays
+            with suppress(OSError):
+                file.truncate(size)
+            raise
+
+
+class _Writer:
+    """One process, whose threads take turns at its file for the day."""
+
+    def __init__(self) -> None:
+        self.name, self.lock = os.urandom(4).hex(), threading.RLock()
 
 
 @cache
-def _writer(process: int) -> str:
-    return f"{process}-{os.urandom(4).hex()}"
+def _writer(process: int) -> _Writer:
+    return _Writer()
+
+
+def _latest_ns(folder: Path) -> int:
+    latest = 0
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if _FILE_NAME.fullmatch(entry.name):
+                with suppress(OSError):
+                    latest = max(latest, _latest_in(entry.path, entry.stat().st_size))
+    return latest
+
+
+@lru_cache(maxsize=2**14)
+def _latest_in(path: str, size: int) -> int:
+    """Times rise within a file, so its last lines have the latest."""
+    with Path(path).open("rb") as file:
+        for length in (2**10, _MOST_LINE_BYTES):
+            file.seek(max(size - length, 0))
+            if times := _TIME_NS.findall(file.read(length)):
+                return max(map(int, times))
+    return 0
 
 
 def is_score_file(path: Path) -> bool:
@@ -139,15 +203,21 @@ def _score_of(line: bytes) -> Score:
     stated = msgspec.json.decode(line, type=_Version)
     if stated.format != SCORES_FORMAT:
         raise ValueError("not a score")
-    if stated.version != SCORES_VERSION:
+    if stated.version not in (SCORES_VERSION, REMOVAL_VERSION):
         raise ValueError(f"scores version {stated.version} is unknown; upgrade graphagent")
     return msgspec.json.decode(line, type=Score)
 
 
-def latest_scores(scores: Iterable[Score], run_id: str) -> dict[str, ScoreValue]:
-    """A run's values among its trace's scores. A score may name a run by the start of its id."""
+def scores_after(
+    scores: Iterable[Score], run_id: str, own: Mapping[str, ScoreValue]
+) -> dict[str, ScoreValue]:
+    """A run's values, given those that came with it and the scores of its trace.
+
+    A score may name a run by the start of its id.
+    """
     ordered = sorted(scores, key=lambda score: score.time_ns)
-    return {score.name: score.value for score in ordered if run_id.startswith(score.run or "")}
+    given = {score.name: score.value for score in ordered if run_id.startswith(score.run or "")}
+    return {name: value for name, value in {**own, **given}.items() if value is not None}
 
 
 class Scores:
@@ -191,8 +261,18 @@ class Scores:
         traces = otel_ids_of(run.trace_id, run.root.attributes) if self._by_trace else ()
         return [score for trace in traces for score in self._by_trace.get(trace, ())]
 
+    def records_of(self, run: Run) -> list[Score]:
+        """The lines that give a copy of the run its scores, and those that came with it."""
+        given = [score for score in self.about(run) if run.id.startswith(score.run or "")]
+        names = {score.name for score in given}
+        return given + [
+            msgspec.structs.replace(new_score(run.trace_id, name, value, run.id), time_ns=0)
+            for name, value in run.scores.items()
+            if name not in names
+        ]
+
     def attach(self, run: Run) -> Run:
         """The run with its scores, which replace any of those names that came with it."""
-        if self._by_trace and (given := latest_scores(self.about(run), run.id)):
-            return msgspec.structs.replace(run, scores={**run.scores, **given})
+        if self._by_trace and (given := self.about(run)):
+            return msgspec.structs.replace(run, scores=scores_after(given, run.id, run.scores))
         return run

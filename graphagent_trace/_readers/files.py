@@ -86,26 +86,22 @@ class TraceFile:
         self.damaged_parts = 0
         self._size = os.fstat(stored.fileno()).st_size
         self.compressed = stored.peek(4).startswith((GZIP, ZSTD))
-        blocks, start = self._decompressed(stored), b""
-        while len(start) < _HEAD_BYTES and (block := next(blocks, b"")):
-            start += block
-        self._blocks = chain([start], blocks)
-        start = start[:_HEAD_BYTES]
+        start, self._blocks = _with_start(self._decompressed(stored))
         self.framed = bool(_FRAMED.match(start))
         self.binary = self.framed or bool(_PROTOBUF.match(start))
-        self._encoding = "utf-8" if self.binary else json.detect_encoding(start[:4])
-        self.plain = self._encoding == "utf-8" and not self.compressed
-        self.head = next(self._decoded([start]))
+        encoding = "utf-8" if self.binary else json.detect_encoding(start[:4])
+        if encoding != "utf-8":
+            start, self._blocks = _with_start(self._in_utf8(self._blocks, encoding))
+        self.plain = encoding == "utf-8" and not self.compressed
+        self.head = next(_decoded([start]))
 
     def blocks(self) -> Iterator[str]:
         """The text. Bytes that are not text become lone surrogates, for a reader to refuse."""
-        return self._decoded(self._blocks)
+        return _decoded(self._blocks)
 
     def byte_blocks(self) -> Iterator[bytes]:
         """A binary file's bytes, or text in UTF-8."""
-        if self._encoding == "utf-8":
-            return self._blocks
-        return (block.encode(errors="surrogateescape") for block in self.blocks())
+        return self._blocks
 
     def content(self) -> bytes:
         """All of `byte_blocks`. Raises ValueError if that is past the limit."""
@@ -141,14 +137,27 @@ class TraceFile:
         except ValueError as error:
             self.damaged(str(error))
 
-    def _decoded(self, blocks: Iterable[bytes]) -> Iterator[str]:
-        characters = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
-        decoder = IncrementalNewlineDecoder(characters, translate=True)
+    def _in_utf8(self, blocks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         try:
-            yield from map(decoder.decode, blocks)
-            yield decoder.decode(b"", final=True)
+            text = codecs.iterdecode(blocks, encoding, "surrogateescape")
+            yield from codecs.iterencode(text, "utf-8", "surrogateescape")
         except UnicodeError:
             raise ValueError(f"{self.name}: not a text file") from None
+
+
+def _with_start(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first bytes, and all the blocks again."""
+    start = b""
+    while len(start) < _HEAD_BYTES and (block := next(blocks, b"")):
+        start += block
+    return start[:_HEAD_BYTES], chain([start], blocks)
+
+
+def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+    characters = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    decoder = IncrementalNewlineDecoder(characters, translate=True)
+    yield from map(decoder.decode, blocks)
+    yield decoder.decode(b"", final=True)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 The first copy stands for it: a journal's, or else that in a file of spans, or else the receiver's.
 """
 
+from array import array
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -48,13 +50,13 @@ def new_parts(run: Run, find_original: FindOriginal) -> Iterator[Run]:
             pending += ((inner, True) for inner in other_services(part, original.id))
 
 
-def part_with_id(run: Run, run_id: str) -> Run | None:
+def part_with_id(run: Run, run_id: str, caller_id: str) -> Run | None:
     """The run itself, or whichever of its `other_services`, at any depth, has that id."""
     pending = [run]
     while pending:
         if (part := pending.pop()).id == run_id:
             return part
-        pending += other_services(part, part.id)
+        pending += other_services(part, caller_id)
     return None
 
 
@@ -100,19 +102,33 @@ def _called_run(run: Run, steps: list[Step], caller_id: str) -> Run:
     )
 
 
+class _Hashes:
+    """A set of ids, as their hashes, in eight bytes each."""
+
+    def __init__(self) -> None:
+        self._sorted = [array("q") for _ in range(256)]
+
+    def __contains__(self, run_id: str) -> bool:
+        held = self._sorted[(number := hash(run_id)) % 256]
+        return (at := bisect_left(held, number)) < len(held) and held[at] == number
+
+    def add(self, run_id: str) -> None:
+        insort(self._sorted[hash(run_id) % 256], hash(run_id))
+
+
 class SeenRuns:
     """The runs that a scan has given. Of most it keeps only a hash, so that memory stays small."""
 
     def __init__(self, *, expects_spans: bool) -> None:
-        self._hashes: set[int] = set()
+        self._ids = _Hashes()
         self._expects_spans = expects_spans
         self._journalled: dict[str | tuple[str, str], Original] = {}
 
     def is_new(self, run: Run) -> bool:
         """Notes a journal's run."""
-        if hash(run.id) in self._hashes:
+        if run.id in self._ids:
             return False
-        self._hashes.add(hash(run.id))
+        self._ids.add(run.id)
         if self._expects_spans:
             original = self._journalled[run.id] = Original(run.id, has_one_service(run))
             key = run.trace_id, run.name
@@ -122,10 +138,10 @@ class SeenRuns:
     def new_parts(self, run: Run) -> Iterator[Run]:
         """Notes a run that was read from spans."""
         for part in new_parts(run, self._find_original):
-            self._hashes.add(hash(part.id))
+            self._ids.add(part.id)
             yield part
 
     def _find_original(self, run_id: str, root: tuple[str, str] | None) -> Original | None:
-        if hash(run_id) in self._hashes:
+        if run_id in self._ids:
             return self._journalled.get(run_id) or Original(run_id, False)
         return None if root is None else self._journalled.get(root)

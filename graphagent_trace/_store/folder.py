@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, TypeVar
 from .._analysis.summary import RunSummary
 from .._journal.reading import is_journal
 from .._journal.received import holds_received, is_received
-from .._journal.scores import Score
 from .._model.index import FlowEdge
 from .._model.run import Run
 from .._query.fields import ATTRIBUTE, FIELD_NAMES, Value, text_of, values_of
@@ -25,7 +24,7 @@ from .._query.hints import hints_for
 from .._readers.files import is_trace_name, open_trace_file, warn_skipped
 from .index import Index
 from .index_reads import Rows, stored_fields, stored_values
-from .index_tables import INDEX_NAME
+from .index_tables import is_built
 from .load import read_runs
 from .sample import SAMPLE_RUNS, SAMPLE_STEPS, Sample, sample_of
 from .scanned import ScannedFiles
@@ -94,8 +93,7 @@ class IndexedFolder(ScannedFiles):
                 self._index = None
 
     def refresh(self, progress: Progress = ignore) -> None:
-        super().refresh()
-        self._is_fresh = False
+        self._changed()
         if not self.options.live:
             return
         with self._own_errors():
@@ -109,8 +107,8 @@ class IndexedFolder(ScannedFiles):
                 elif code != sqlite3.SQLITE_BUSY:  # or else a command is doing the same
                     raise
 
-    def add_scores(self, scores: Sequence[Score]) -> None:
-        super().add_scores(scores)
+    def _changed(self) -> None:
+        super()._changed()
         self._is_fresh = False
 
     def _candidates(self, query: Query) -> Iterator[Run]:
@@ -230,8 +228,8 @@ class IndexedFolder(ScannedFiles):
 
     def _is_worth_asking(self, query: Query) -> bool:
         """One scan of all the runs is quicker than building an index of them."""
-        is_built = self._folder is not None and (self._folder / INDEX_NAME).exists()
-        return self.options.live or is_built or replace(query, replays=True) != EVERY_RUN
+        exists = self._folder is not None and is_built(self._folder)
+        return self.options.live or exists or replace(query, replays=True) != EVERY_RUN
 
     def _has_used_index(self) -> bool:
         return self.options.live or (self._index is not None and self._is_usable)

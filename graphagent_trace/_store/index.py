@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from .._analysis.summary import RunSummary
+from .._journal.budget import IndexRoom
 from .._model.run import Run
 from .._query.filters import EVERY_RUN, Query
 from .copies import part_with_id
@@ -21,9 +23,11 @@ from .index_reads import Rows
 from .index_tables import (
     INDEX_NAME,
     JOURNAL,
+    PAGE_BYTES,
     SPANS,
     SUMMARY_COLUMNS,
     connect_index,
+    is_built,
     is_damage,
     remove_index,
     stored_summary,
@@ -40,6 +44,12 @@ T = TypeVar("T")
 _LARGE_BACKLOG_BYTES = 16 * 2**20
 _MOST_CALLERS_LOOKED_FOR = 20
 _MOST_REMEMBERED = 64
+
+
+class NoRoomError(sqlite3.OperationalError):
+    """The index would take more than the folder's ``max_bytes`` allows."""
+
+    sqlite_errorcode = sqlite3.SQLITE_FULL
 
 
 class Index:
@@ -64,8 +74,11 @@ class Index:
         # Two connections, so that answers wait only for an update's commit.
         self._reading, self._writing = threading.RLock(), threading.RLock()
         self._data_version = 0
+        self._room: IndexRoom | None = None
         self._remembered: dict[Hashable, Any] = {}
         self._span_runs: tuple[object, dict[str, Run]] = None, {}
+        if not is_built(folder) and (room := IndexRoom.of(folder)) and not room.is_worth_trying:
+            raise NoRoomError("max_bytes leaves no room for it")
         try:
             self._connect()
         except sqlite3.Error as error:
@@ -85,7 +98,7 @@ class Index:
 
         If ``only_for`` names a trace or runs, journals that don't mention it may be left unread.
         """
-        with self._writing:
+        with self._writing, self._within_room():
             try:
                 self._update(progress, only_for.ids_alone())
             except Exception as error:
@@ -133,9 +146,26 @@ class Index:
             else:
                 runs = reader.read(location)
             if location.origin != JOURNAL:
-                runs = [*filter(None, (part_with_id(run, summary.run) for run in runs))]
+                caller_id = summary.caller["run"] if summary.caller else ""
+                runs = [*filter(None, (part_with_id(run, summary.run, caller_id) for run in runs))]
             for run in runs[:1]:
-                yield msgspec.structs.replace(run, scores=summary.scores, caller=summary.caller)
+                yield msgspec.structs.replace(run, scores=summary.scores)
+
+    @contextmanager
+    def _within_room(self) -> Iterator[None]:
+        """Empties the index if it outgrows its share of ``max_bytes``, rather than keep a part."""
+        room = self._room = IndexRoom.of(self._path.parent)
+        try:
+            yield
+            if room is not None:
+                if (size := self._path.stat().st_size) > room.most_bytes:
+                    raise NoRoomError("max_bytes leaves no room for it")
+                room.note_size(size)
+        except sqlite3.OperationalError as error:
+            if room is not None and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+                os.truncate(self._path, 0)  # which frees the disk even while another has it open
+                room.note_too_little()
+            raise
 
     def _ask(self, question: Callable[[sqlite3.Connection], T], key: Hashable) -> T:
         with self._reading, transaction(self._db):
@@ -155,6 +185,8 @@ class Index:
         self._writer = connect_index(self._path)
 
     def _updater(self) -> Updater:
+        pages = 2**30 if self._room is None else max(self._room.most_bytes // PAGE_BYTES, 1)
+        self._writer.execute(f"PRAGMA max_page_count = {pages}")
         return Updater(self._writer, self._paths, self._prices, self._reading)
 
     def _update(self, progress: Progress, ids: Query) -> None:

@@ -15,6 +15,7 @@ import msgspec
 
 from .._analysis.summary import RunSummary
 from .._analysis.usage.spend import Calls
+from .._files import owner_only
 from .._journal.scores import ScoreValue
 from .._model.run import Run
 from .._query.fields import COMMON_FIELDS, NUMBER_COLUMNS, Fact, Value, number_of
@@ -26,6 +27,7 @@ T = TypeVar("T")
 INDEX_NAME = ".index.sqlite"
 INDEX_VERSION = 5
 LOCK_SECONDS = 1.0
+PAGE_BYTES = 4096
 
 # Where a run came from, in the order in which copies of it give way. The first and the last are
 # also kinds of file that can be read in parts.
@@ -88,12 +90,12 @@ def is_damage(error: Exception) -> bool:
 
 def connect_index(path: Path) -> sqlite3.Connection:
     """Makes the tables if they are missing. Those of another version count as damage."""
-    if not path.exists():  # for its owner alone, since errors and tags may be private
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    if not path.exists():
+        os.close(owner_only(str(path), os.O_CREAT | os.O_WRONLY))
     db = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         if _version_of(db) == 0:
-            db.execute("PRAGMA page_size = 4096")
+            db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             with transaction(db, "IMMEDIATE"):
                 if _version_of(db) == 0:  # unless another command was quicker
@@ -111,6 +113,12 @@ def connect_index(path: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def is_built(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / INDEX_NAME).stat().st_size > 0
+    return False
 
 
 def remove_index(path: Path) -> None:

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from .._analysis.usage.prices import Prices
 from .._journal.places import Tail
 from .._journal.reading import OpenRuns, PlacedRun, is_journal
 from .._journal.received import holds_received, received_pieces
-from .._journal.scores import Score, is_score_file, latest_scores, read_scores
+from .._journal.scores import Score, is_score_file, read_scores, scores_after
 from .._model.run import Run
 from .._query.fields import SCORE, TRACE, score_facts
 from .._readers.compression import GZIP, ZSTD
@@ -182,7 +182,9 @@ class Updater:
 
     def _forget(self, file: _Known) -> None:
         db, file_id, self._has_forgotten = self._db, (file.id,), True
-        self._stale.update(db.execute("SELECT origin, unit FROM places WHERE file = ?", file_id))
+        for unit in set(db.execute("SELECT origin, unit FROM places WHERE file = ?", file_id)):
+            self._stale.add(unit)
+            self._remove(*unit)  # now, so that the runs that come next can have its room
         db.execute("DELETE FROM places WHERE file = ?", file_id)
         if file.kind == SCORES:
             traces = db.execute("SELECT trace FROM scores WHERE file = ?", file_id)
@@ -369,9 +371,10 @@ class Updater:
         )
         records = (decode(score) for (score,) in given)
         later = [Score("", 0, at, "", name, value, run) for at, name, value, run in records]
-        scores: Mapping[str, object] = {**summary.scores, **latest_scores(later, summary.run)}
+        scores = scores_after(later, summary.run, summary.scores)
         db.execute(
-            "UPDATE runs SET scores = ? WHERE id = ?", (encode(scores) if scores else None, row_id)
+            "UPDATE runs SET scores = ? WHERE id = ?",
+            (encode(scores) if scores or summary.scores else None, row_id),
         )
         db.execute("DELETE FROM facts WHERE id = ? AND +field GLOB ?", (row_id, f"{SCORE}*"))
         insert_facts(db, fact_rows(row_id, score_facts(scores)))

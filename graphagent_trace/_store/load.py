@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -46,8 +47,12 @@ def load(
     if not 0 <= shard[0] < shard[1]:
         raise ValueError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}")
     sources = as_paths(paths)
-    runs = follow_journals(sources, shard) if follow else read_runs(sources, shard, search or None)
+    runs = followed_runs(sources, shard) if follow else read_runs(sources, shard, search or None)
     return matching(runs, where, search)
+
+
+def followed_runs(paths: Sequence[Path], shard: tuple[int, int] = (0, 1)) -> Iterator[Run]:
+    return filter(SeenRuns(expects_spans=False).is_new, follow_journals(paths, shard))
 
 
 def as_paths(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -64,7 +69,7 @@ def read_runs(
     scores = Scores.read(files if shard[1] == 1 else find_files(paths, (0, 1)))
     files = {path: named for path, named in files.items() if not is_score_file(path)}
     open_runs, traces, received = OpenRuns(), Traces(), Received()
-    seen = SeenRuns(expects_spans=not all(is_journal_name(path.name) for path in files))
+    seen = SeenRuns(expects_spans=not all(map(_is_surely_journal, files)))
     ended = _journal_runs(files, open_runs, traces, received, search)
     yield from map(scores.attach, filter(seen.is_new, chain(ended, open_runs.unfinished())))
     for number, run in enumerate(chain(traces.runs(), received.runs())):
@@ -73,6 +78,15 @@ def read_runs(
                 for journalled in read_runs(paths, (index, shard[1])):
                     seen.is_new(journalled)
         yield from map(scores.attach, seen.new_parts(run))
+
+
+def _is_surely_journal(path: Path) -> bool:
+    if is_journal_name(path.name):
+        return True
+    if path.is_file():  # a pipe cannot be looked into first
+        with suppress(OSError, ValueError), open_trace_file(path, False, lambda _: None) as file:
+            return is_journal(file.head) and not holds_received(file)
+    return False
 
 
 def _journal_runs(

@@ -1,14 +1,15 @@
 """The store that reads its files through for each answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .._journal.follow import follow_journals
-from .._journal.scores import Score, append_scores
+from .._journal.copying import RunWriter
+from .._journal.scores import Score, Scores, append_scores, write_scores
 from .._model.run import Run
 from .._query.filters import Query
 from .._query.matching import RunMatcher
-from .load import read_runs
+from .._readers.files import find_files
+from .load import followed_runs, read_runs
 from .store import Store, StoreOptions
 
 DEFAULT_FOLDER = ".graphagent"
@@ -23,17 +24,48 @@ class ScannedFiles(Store):
         self._callers: set[str] | None = None  # of any run, once a scan has seen them all
 
     def refresh(self, progress: object = None) -> None:
-        self._callers = self._last_matcher = None
+        self._changed()
 
     def add_scores(self, scores: Sequence[Score]) -> None:
-        if self.paths[0].is_file():
-            raise ValueError("scores are kept in the first SOURCE, which is a file, not a folder")
-        append_scores(self.paths[0], scores)
-        self._last_matcher = None
+        append_scores(self._first_folder("scores"), scores)
+        self._changed()
+
+    def add_runs(self, runs: Iterable[tuple[Run, Sequence[Score]]]) -> int:
+        folder = self._first_folder("runs")
+        held = self.summaries() if folder.exists() else []
+        # A run that was still going when it was copied is copied again once it has grown.
+        sizes = {run.run: (run.duration is not None, run.steps) for run in held}
+        held_scores, new_scores = self.score_records(), dict[Score, None]()
+        writer, count = RunWriter(folder), 0
+        try:
+            for run, scores in runs:
+                ended, steps = sizes.get(run.id, (False, 0))
+                if not ended and (run.root.end_ns is not None or len(run.steps) > steps):
+                    writer.add(run)
+                    count += 1
+                known = set(held_scores.about(run))
+                new_scores.update((score, None) for score in scores if score not in known)
+            writer.flush()
+            if new_scores:
+                write_scores(folder, sorted(new_scores, key=lambda score: score.time_ns))
+        finally:
+            self._changed()
+        return count
+
+    def score_records(self) -> Scores:
+        return Scores.read(find_files([path for path in self.paths if path.exists()], (0, 1)))
 
     def follow(self, query: Query) -> Iterator[Run]:
-        runs = map(self.priced, follow_journals(self.paths, (0, 1)))
+        runs = map(self.priced, followed_runs(self.paths))
         return filter(RunMatcher(query).accepts, runs)
+
+    def _changed(self) -> None:
+        self._callers = self._last_matcher = None
+
+    def _first_folder(self, what: str) -> Path:
+        if self.paths[0].is_file():
+            raise ValueError(f"{what} are kept in the first SOURCE, which is a file, not a folder")
+        return self.paths[0]
 
     def _candidates(self, query: Query) -> Iterator[Run]:
         if query.callers and self._callers is not None and self._callers.isdisjoint(query.callers):

@@ -19,7 +19,7 @@ from .._analysis.figures import Figures, Shape, figures_of
 from .._analysis.summary import RunSummary
 from .._analysis.timing.timeline import Timeline
 from .._analysis.usage.spend import calls_of
-from .._journal.scores import Score
+from .._journal.scores import Score, Scores
 from .._model.index import FlowEdge, RunIndex
 from .._model.run import Run
 from .._query.conditions import Condition
@@ -111,6 +111,17 @@ class Store(ABC):
     def add_scores(self, scores: Sequence[Score]) -> None:
         """Stores all of them, or none. Raises ValueError if this kind can keep none."""
         raise ValueError(f"{self.name}: cannot keep scores; a folder can")
+
+    def add_runs(self, runs: Iterable[tuple[Run, Sequence[Score]]]) -> int:
+        """Stores copies of runs, each with its scores' records, and says how many were new.
+
+        What it has already is not stored again. Raises ValueError if this kind can keep none.
+        """
+        raise ValueError(f"{self.name}: cannot keep runs; a folder can")
+
+    def score_records(self) -> Scores:
+        """Every score as it was given, with its time and comment."""
+        return Scores()
 
     @abstractmethod
     def _candidates(self, query: Query) -> Iterable[Run]:

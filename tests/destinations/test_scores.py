@@ -1,6 +1,9 @@
 import json
 import os
+import subprocess
+import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -10,6 +13,7 @@ import pytest
 from graphagent import State, subscribe
 from graphagent_exporters import Journal
 from graphagent_trace import load, otel_trace_id
+from queried_runs import graphagent
 from support import ROOT
 
 
@@ -151,6 +155,65 @@ def test_a_doubtful_row_is_refused_and_nothing_is_kept(tmp_path, journal, cli, r
     assert cause in done.stderr and scores_in(tmp_path) == [{}, {}, {}]
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "values"),
+    [
+        (";", ["4,5", "1.250"], [4.5, 1250]),
+        (";", ["0.5", "1.250"], [0.5, 1.25]),
+        (";", ["1,250", "1.250,5", "1 250", "1\u202f250,5"], [1.25, 1250.5, 1250, 1250.5]),
+        (",", ["1.250", '"1,250,000"', '"1,250.5"', "1'250"], [1.25, 1250000, 1250.5, 1250]),
+        (";", ["1.250"], None),
+        ("\t", ["1.250"], None),
+        (";", ["0.5", "0,5", "1,250"], None),
+    ],
+)
+def test_a_number_is_read_as_its_sheet_means_it_or_refused(
+    tmp_path, journal, delimiter, cells, values
+):
+    rows = [delimiter.join(["b", f"s{at}", cell]) for at, cell in enumerate(cells)]
+    (table := tmp_path / "s.csv").write_text("\n".join(rows), "utf-8")
+    options = "--from", table, "--journal", tmp_path / ".graphagent"
+    said = graphagent("score", *options, status=int(values is None))
+    assert list(scores_in(tmp_path)[2].values()) == (values or [])
+    assert ("thousands or a fraction" in said) == (values is None)
+
+
+def test_a_name_with_no_value_removes_the_score(tmp_path, journal, monkeypatch):
+    monkeypatch.setenv("GRAPHAGENT_JOURNAL", str(tmp_path / ".graphagent"))
+    graphagent("score", "b", "good=true", "stars=4")
+    assert "Removed 1 score" in graphagent("score", "b", "good=")
+    assert scores_in(tmp_path)[2] == graphagent("list", "--json")[2]["scores"] == {"stars": 4}
+    graphagent("score", "b", "good=false")
+    assert scores_in(tmp_path)[2] == {"good": False, "stars": 4}
+
+
+def test_a_correction_stands_though_the_clock_was_set_back(tmp_path, journal, monkeypatch, cli):
+    tomorrow_ns = time.time_ns() + 86400 * 10**9
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: tomorrow_ns)
+        journal.score("b", "stars", 1)
+    journal.score("b", "stars", 2)
+    assert scores_in(tmp_path)[2] == {"stars": 2}
+    cli("score", "b", "stars=3")
+    assert scores_in(tmp_path)[2] == {"stars": 3}
+
+
+FULL_DISK = """
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+runpy.run_module("graphagent_cli", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("pairs", [["a=1"], ["a=1", "b=2", "c=3"]])
+def test_a_full_disk_leaves_no_score_and_no_torn_line(tmp_path, journal, pairs):
+    argv = [sys.executable, "-B", "-c", FULL_DISK, "score", "b", *pairs]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "File too large" in done.stderr
+    with warnings.catch_warnings(action="error"):
+        assert scores_in(tmp_path) == [{}, {}, {}]
+
+
 def test_a_title_and_unrated_rows_are_skipped_with_a_warning(tmp_path, journal, cli):
     (tmp_path / "s.csv").write_text("Ratings\nname,trace_id,value\ngood,a,\ngood,b,false\n")
     done = cli("score", "--from", "s.csv")
@@ -174,11 +237,16 @@ def test_a_damaged_score_file_costs_only_its_damaged_lines(tmp_path, journal, re
         kept = scores_in(tmp_path)[2]
         assert len(kept) >= 4 and all(name == f"s{value}" for name, value in kept.items()), seed
         assert len(kept) == 6 or path.name in str(recwarn[0].message), seed
-    path.write_bytes(whole.replace(b'"version":1', b'"version":2'))
-    with pytest.raises(ValueError, match=":1: scores version 2 is unknown; upgrade"):
+    path.write_bytes(whole.replace(b'"version":1', b'"version":3'))
+    with pytest.raises(ValueError, match=":1: scores version 3 is unknown; upgrade"):
         list(load(path))
 
 
 def test_the_version_1_sample_still_reads():
     [run] = load(ROOT / "tests/samples/journal-v2")
     assert run.scores == {"helpful": False, "stars": 2.5, "topic": "refund"}
+
+
+def test_the_version_2_sample_still_reads():
+    [run] = load(ROOT / "tests/samples/journal-v2", ROOT / "tests/samples/scores-v2")
+    assert run.scores == {"helpful": False, "stars": 2.5}

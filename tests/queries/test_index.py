@@ -9,6 +9,7 @@ import sys
 import warnings
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -222,6 +223,45 @@ def test_received_spans_join_as_they_come_and_give_way_to_a_journal(journal):
     assert graphagent("list", journal, "--trace-id", f"{2:032x}", "--json")[0]["steps"] == 1
     paths[0].unlink()
     assert_agrees_with_a_scan(journal, [["list"]])
+
+
+def test_a_file_is_read_once_it_may_be(journal, monkeypatch):
+    shut, path_open = trace_files(journal)[0], Path.open
+    record_tickets(journal, [{"trace_id": "late"}])
+
+    def refusing(path, *args, **options):  # as a mode would, were the tests not run by root
+        if path == shut:
+            raise PermissionError(13, "Permission denied")
+        return path_open(path, *args, **options)
+
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr(Path, "open", refusing)
+        assert len(graphagent("list", journal, "--json")) == 1
+    assert len(graphagent("list", journal, "--json")) == 41
+
+
+def test_it_needs_no_shared_memory_which_a_network_file_system_lacks(journal):
+    graphagent("list", journal)
+    with closing(sqlite3.connect(journal / INDEX)) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("steps", "is_kept"), [(1, False), (30, True)])
+def test_the_folder_stays_near_max_bytes_with_its_index(tmp_path, steps, is_kept):
+    limit = 800_000
+    with Journal(tmp_path, max_bytes=limit) as journal, subscribe(journal):
+        for _ in range(2):
+            for _ in range(5000 // steps):
+                with (state := State()).step("request"):
+                    for _ in range(steps - 1):
+                        with state.step("work"):
+                            pass
+            journal.flush()
+            [last] = graphagent("list", tmp_path, "-n", "1", "--json")
+            assert last["trace_id"] == state.trace_id
+            assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1.25 * limit
+    assert bool((tmp_path / INDEX).stat().st_size) == is_kept
 
 
 def copies_of(journal, count):

@@ -14,6 +14,7 @@ import numpy as np
 from graphagent import State
 from graphagent_trace import Run, load, runs_of
 from graphagent_trace._learning.groups import warn_if_unused
+from graphagent_trace._query.fields import REPLAY_TAG
 
 from .card import card
 from .checksums import write_checksums
@@ -67,7 +68,7 @@ def write_dataset(
         at_seconds: The same, for this long after its start. Labels are of the whole run.
         val: The share of the runs, just before those of ``test``, to validate on.
         test: The share of the runs, the latest, to test on.
-        where: Keep only the runs for which this gives True.
+        where: Keep only the runs for which this gives True. By default, all but replays.
         group_by: Runs with one value of this tag stay in one split, as those of a trace do.
         scheduler: The address of a Dask cluster that shares these folders. Its workers write
             the tables, and read those ``runs`` that are given as paths.
@@ -76,7 +77,7 @@ def write_dataset(
         ValueError: There are fewer than three groups, or the folder holds something else.
     """
     require("pyarrow", *([] if scheduler is None else ["distributed"]))
-    recipe = Recipe(where, Moment(at_step, at_seconds), group_by)
+    recipe = Recipe(where or _is_no_replay, Moment(at_step, at_seconds), group_by)
     if not (val > 0 and test > 0 and val + test < 1):
         raise ValueError(f"val and test must be > 0 and add up to < 1, not {val} and {test}")
     with (
@@ -127,6 +128,10 @@ def write_dataset(
         (folder / CARD).write_text(card(manifest), "utf-8", newline="\n")
     summary: dict[str, Any] = msgspec.to_builtins(manifest)
     return summary
+
+
+def _is_no_replay(run: Run) -> bool:
+    return REPLAY_TAG not in run.tags
 
 
 def _runs_among(sources: Iterable[Source] | Source, paths: list[Path]) -> Iterator[Run]:
