@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._defaults import DEFAULT_SOURCE, JOURNAL_VARIABLE
+from .._defaults import DEFAULT_SOURCE, default_journal
 from .._sources import store_of
 from .._terminal import printable
 from .._words import counted
@@ -33,9 +33,8 @@ MOST_NAMED = 3
     "--journal",
     metavar="DIR",
     type=click.Path(file_okay=False),
-    envvar=JOURNAL_VARIABLE,
-    default=DEFAULT_SOURCE,
-    show_default=True,
+    default=default_journal,
+    show_default=DEFAULT_SOURCE,
     help="The folder that holds the runs.",
 )
 def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, journal: str) -> None:

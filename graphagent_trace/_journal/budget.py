@@ -1,14 +1,17 @@
 """How a folder's runs and their index share ``max_bytes``, so that both stay within 1.25 times it.
 
-Writers and readers are different processes, so each leaves a note in the folder. A writer notes
-its limit. An index that needs more than a quarter of that says so, and from then on writers leave
-it another quarter. An index that does not fit is not kept, and commands scan the files.
+A writer states its limit in each file's header. An index that needs more than a quarter of that
+leaves a note in the folder, and from then on writers keep a quarter free for it.
+An index that does not fit is not kept, and commands scan the files.
 """
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from .._files import replace_file
 
@@ -17,14 +20,17 @@ RUN_FILE = re.compile(r"([a-z]+-|)\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d{8,}\.jsonl")
 
 _LARGE_INDEX = ".index-is-large"  # holds the share of the files' size that proved too little
 _LEAST_INDEX_BYTES = 2**17
+_MOST_HEADER_BYTES = 2**12
 
 
-def note_limit(folder: Path, prefix: str, max_bytes: int | None) -> None:
-    with suppress(OSError):  # the write that follows reports a full or read-only disk
-        if max_bytes is None:
-            _limit_note(folder, prefix).unlink(missing_ok=True)
-        elif _number_in(_limit_note(folder, prefix)) != max_bytes:
-            replace_file(_limit_note(folder, prefix), [str(max_bytes).encode()])
+class _Limit(msgspec.Struct):
+    max_bytes: float = 0
+
+
+def with_limit(header: bytes, max_bytes: int | None) -> bytes:
+    if max_bytes is None or max_bytes == math.inf:
+        return header
+    return msgspec.json.encode(msgspec.json.decode(header) | {"max_bytes": int(max_bytes)}) + b"\n"
 
 
 def room_for_runs(folder: Path, max_bytes: int) -> int:
@@ -41,13 +47,16 @@ class IndexRoom(NamedTuple):
     @staticmethod
     def of(folder: Path) -> "IndexRoom | None":
         """None if the folder may grow without limit."""
-        prefixes, run_bytes = set(), 0
+        latest: dict[str, tuple[int, Path]] = {}  # of each kind
+        run_bytes = 0
         for path in folder.iterdir():
             if name := RUN_FILE.fullmatch(path.name):
-                prefixes.add(name[1])
                 with suppress(FileNotFoundError):
-                    run_bytes += path.stat().st_size
-        limits = [_number_in(_limit_note(folder, prefix)) or 0 for prefix in prefixes]
+                    status = path.stat()
+                    run_bytes += status.st_size
+                    written = status.st_mtime_ns, path
+                    latest[name[1]] = max(written, latest.get(name[1], written))
+        limits = [_limit_in(path) for _, path in latest.values()]
         return IndexRoom(folder, sum(limits), run_bytes) if limits and all(limits) else None
 
     @property
@@ -68,8 +77,10 @@ class IndexRoom(NamedTuple):
         replace_file(self.folder / _LARGE_INDEX, [str(share).encode()])
 
 
-def _limit_note(folder: Path, prefix: str) -> Path:
-    return folder / f".{prefix}max-bytes"
+def _limit_in(path: Path) -> float:
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        return msgspec.json.decode(file.readline(_MOST_HEADER_BYTES), type=_Limit).max_bytes
+    return 0
 
 
 def _number_in(note: Path) -> float | None:

@@ -21,7 +21,7 @@ class RunWriter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files = RotatingFiles(folder, None, b"", durable=True, sets_limit=False)
+        self._files = RotatingFiles(folder, None, b"", durable=True)
         self._lines: list[bytes] = []
         self._size = 0
         self._header: bytes | None = None

@@ -11,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 
 from .._files import make_folder, owner_only
-from .budget import RUN_FILE, note_limit, room_for_runs
+from .budget import RUN_FILE, room_for_runs, with_limit
 from .scores import is_score_file
 
 FILE_BYTES = 64 * 2**20
@@ -27,7 +27,6 @@ class RotatingFiles:
         header: The line that begins each file.
         prefix: Begins the names of this kind of file.
         durable: Whether a write waits until the disk has it.
-        sets_limit: Whether ``max_bytes``, or the lack of it, is noted for the folder's index.
     """
 
     def __init__(
@@ -38,15 +37,13 @@ class RotatingFiles:
         *,
         prefix: str = "",
         durable: bool = False,
-        sets_limit: bool = True,
     ) -> None:
         self.file_bytes = FILE_BYTES if max_bytes is None else min(FILE_BYTES, max_bytes // 8)
         self._folder = folder
         self._max_bytes = max_bytes
-        self._header = header
+        self._header = with_limit(header, max_bytes)
         self._prefix = prefix
         self._durable = durable
-        self._sets_limit = sets_limit
         began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._writer = f"{prefix}{began}-{os.getpid()}-{os.urandom(4).hex()}"
         self._number = self._size = self._room_in_folder = 0
@@ -71,8 +68,6 @@ class RotatingFiles:
             self._number += 1
             lines = self._header + lines
             make_folder(self._folder)
-            if self._sets_limit:
-                note_limit(self._folder, self._prefix, self._max_bytes)
         path = self._folder / f"{self._writer}-{self._number:08d}.jsonl"
         self._make_room(len(lines), path)
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
