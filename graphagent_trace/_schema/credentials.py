@@ -12,6 +12,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
 from graphagent._adapting import SECRET
 
 
@@ -139,9 +141,13 @@ _SIGNS = (
     *(f"{name}=" for name in _QUERY_NAMES),
 )
 
-# Histories repeat their texts. Python's hash is keyed and has 64 bits, and keeps no text alive.
-_clean_texts: set[int] = set()
-_REMEMBERED_TEXTS = 50_000
+_CONTAINERS = (dict, list, tuple, Mapping)
+
+# The hashes of clean texts, and of clean messages as JSON, since histories repeat both.
+# Python's hash is keyed and has 64 bits, and keeps no text alive.
+_known_clean: set[int] = set()
+_MOST_KNOWN = 50_000
+_encode = msgspec.json.Encoder().encode
 
 
 def hide_credentials(value: Any) -> Any:
@@ -160,7 +166,7 @@ class CredentialFilter:
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
             return _hide_in_text(value)
-        if not isinstance(value, dict | list | tuple | Mapping) or not value:
+        if not isinstance(value, _CONTAINERS) or not value:
             return value
         if (seen := self._seen.get(id(value))) is not None:
             return seen[1]
@@ -173,13 +179,28 @@ class CredentialFilter:
     def _items(self, items: list[Any] | tuple[Any, ...]) -> Any:
         if self._clean.issuperset(map(id, items)):
             return items
-        hidden = list(map(self.hide, items))
+        hidden = [self._message(item) if type(item) is dict else self.hide(item) for item in items]
         if isinstance(items[0], str):  # perhaps a command line
             for index, flag in enumerate(items[:-1]):
                 is_flag = isinstance(flag, str) and flag.startswith("--") and "=" not in flag
                 if is_flag and not str(items[index + 1]).startswith("--"):
                     hidden[index + 1] = self._under(_names(hidden[index]), items[index + 1])
         return _same_or(items, hidden)
+
+    def _message(self, message: dict[Any, Any]) -> Any:
+        if id(message) in self._seen:
+            return self._seen[id(message)][1]
+        try:
+            key = hash(_encode(message))  # many times quicker than a walk
+        except (TypeError, ValueError):
+            return self.hide(message)
+        if key in _known_clean:
+            self._seen[id(message)] = message, message
+            self._clean.add(id(message))
+            return message
+        if (hidden := self.hide(message)) is message:
+            _remember_clean(key)
+        return hidden
 
     def _pairs(self, pairs: Mapping[Any, Any]) -> Any:
         hidden: dict[Any, Any] = {}
@@ -270,16 +291,20 @@ def _is_secret(names: _Names | None, value: str) -> bool:
 
 
 def _hide_in_text(text: str) -> str:
-    if (key := hash(text)) in _clean_texts:
+    if (key := hash(text)) in _known_clean:
         return text
     may_hold_one = any(map(text.lower().__contains__, _SIGNS))
     hidden = _hide_in_new_text(text) if may_hold_one else text
     if hidden != text:
         return hidden
-    if len(_clean_texts) >= _REMEMBERED_TEXTS:
-        _clean_texts.clear()
-    _clean_texts.add(key)
+    _remember_clean(key)
     return text
+
+
+def _remember_clean(key: int) -> None:
+    if len(_known_clean) >= _MOST_KNOWN:
+        _known_clean.clear()
+    _known_clean.add(key)
 
 
 def _hide_in_new_text(text: str) -> str:
