@@ -9,10 +9,12 @@ from ._current import (
     check_tasks,
     current,
     current_step,
+    defer_steps,
     follow_spans,
     leave_runs,
     rejoin_runs,
     runs_left,
+    working_step,
 )
 from ._declared import Declared, FunctionCall, Tracer, tracers
 from ._idle import IdleEnding
@@ -87,6 +89,7 @@ __all__ = [
     "check_tasks",
     "continue_trace",
     "current_step",
+    "defer_steps",
     "finish_runs",
     "follow_spans",
     "keep_all_content",
@@ -108,6 +111,7 @@ __all__ = [
     "tag_all_runs",
     "tracers",
     "without_quoted_input",
+    "working_step",
 ]
 
 make_current: Callable[[RunningStep | None], WayBack] = current.set

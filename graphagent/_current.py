@@ -34,6 +34,7 @@ _AFTER_AWAIT = 3  # in the two low bits of RESUME's argument
 _blocks_by_frame: dict[FrameType, list[RunningStep]] = {}
 _step_of_current_span: Callable[[], RunningStep | None] | None = None
 _serves_other_runs: Callable[[RunningStep | None], bool] | None = None
+_begin_deferred: Callable[[RunningStep | None], RunningStep | None] | None = None
 
 
 def follow_spans(step_of_current_span: Callable[[], RunningStep | None] | None) -> None:
@@ -46,6 +47,18 @@ def check_tasks(serves_other_runs: Callable[[RunningStep | None], bool] | None) 
     """Have each look-up of the current step ask whether the caller must leave that step's run."""
     global _serves_other_runs
     _serves_other_runs = serves_other_runs
+
+
+def defer_steps(begin_deferred: Callable[[RunningStep | None], RunningStep | None] | None) -> None:
+    """Let an adapter put off a step's start. Given the current step, this gives the true one."""
+    global _begin_deferred
+    _begin_deferred = begin_deferred
+
+
+def working_step() -> RunningStep | None:
+    """The current step, for a caller that will add to it. One that was put off begins now."""
+    step = current_step()
+    return step if _begin_deferred is None else _begin_deferred(step)
 
 
 def current_step() -> RunningStep | None:

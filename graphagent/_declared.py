@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ._calls import Call
-from ._current import current_step
+from ._current import working_step
 from ._names import CONTENT_CUT, CONVERTED_FROM, FUNCTION_NAME
 from ._open_step import begin_step
 from ._state import State
@@ -78,7 +78,7 @@ class Tracer:
     """Begins declared steps. While `instrument` is on, a subclass that knows of tools does."""
 
     def begin(self, declared: Declared, **options: Any) -> RunningStep:
-        parent = current_step()
+        parent = working_step()
         if parent is not None and declared.trace_id not in (None, parent.run.trace.id):
             options["caller"], parent = parent.address() if parent.run.is_open else None, None
         step = self.begin_in(parent, declared, outlasts=True, **options)

@@ -8,7 +8,7 @@ from traceback import walk_tb
 from typing import Any
 
 from ._checks import check_async, check_count, check_error_types, check_name, check_seconds
-from ._current import current, current_step
+from ._current import current, working_step
 from ._edges import Wirable
 from ._observers import NOBODY, Observers, logger
 from ._open_step import begin, leave
@@ -205,7 +205,7 @@ async def run_flow(
     """Record ``body`` as a flow: the root of a run, or a child of the step that called it."""
     if not isinstance(state, State):
         raise TypeError(f"state must be a State, not {type(state).__name__}")
-    caller, way_back = current_step(), current.set(current.get())
+    caller, way_back = working_step(), current.set(current.get())
     flow = begin(
         state._trace,
         state,

@@ -9,7 +9,7 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from ._checks import check_count, check_name, check_time
-from ._current import GeneratorTie, current, current_step, generator_entering, runs_left
+from ._current import GeneratorTie, current, generator_entering, runs_left, working_step
 from ._keys import running_task
 from ._observers import NOBODY, Metadata, Observers, subscriptions
 from ._plain import plain_log, plain_text
@@ -280,7 +280,7 @@ class OpenStep(CurrentStep):
             self._state,
             self._label,
             {},
-            caller=current_step(),
+            caller=working_step(),
             after=self._after or None,
             via=self._via,
             attempt=self._attempt,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 from ._calls import Call, CallRecorder
 from ._checks import check_name, is_async
-from ._current import _blocks_by_frame, current_step
+from ._current import _blocks_by_frame, working_step
 from ._current import current as current_in_context
 from ._declared import OPERATIONS, Declared, tracers
 from ._observers import subscriptions
@@ -81,7 +81,7 @@ def step(
 
 def current() -> CurrentStep:
     """The step that the caller runs in. With none open, what it gives records nothing."""
-    running = current_step()
+    running = working_step()
     while running is not None and not running.is_open:
         running = running.parent
     return CurrentStep(running)

@@ -12,7 +12,7 @@ from threading import RLock
 from typing import Any, TypeVar
 
 from ._checks import check_count, check_name
-from ._current import current_step
+from ._current import working_step
 from ._observers import Entry, Metadata, subscriptions
 from ._open_step import OpenStep, annotate, capture, innermost, log
 from ._plain import MAX_KEY_BYTES, add_attributes, plain_text
@@ -160,7 +160,7 @@ class State:
             step.key_use().add_value_written(key, value)
 
     def _innermost(self) -> RunningStep | None:
-        return innermost(self._trace, current_step())
+        return innermost(self._trace, working_step())
 
     # The record
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from graphagent._adapting import INTERRUPT
 
-from .._schema.ids import otel_ids_of, span_id
+from .._schema.ids import SPAN_ID, otel_ids_of, span_id
 from .barriers import stored_waits, with_barrier_waits
 from .index import RunIndex
 from .run import Run, Step, Wait
@@ -17,8 +17,7 @@ CALLED_RUN = "called.run"
 """The attribute of a step that was the root of another run: that run's id."""
 WENT_ON = "called.went_on_seconds"
 """How long that run went on after its caller had the answer."""
-SPAN_ID = "otel.span_id"
-"""By this attribute, in hex, a ``traceparent`` names a step that another system's span became."""
+
 
 _CLOCK_ERROR_NS = 10_000_000  # a smaller shift needs no mention
 

@@ -10,6 +10,8 @@ from graphagent import State
 
 LIVE_TRACE_ID = "otel.trace_id"
 """A root's attribute: the trace id that the application's provider gave the run's live spans."""
+SPAN_ID = "otel.span_id"
+"""By this attribute, in hex, a ``traceparent`` names a step that another system's span became."""
 
 _SHORTENED = re.compile(r"[0-9a-f]{9,31}")
 _HEX_OR_UUID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -6,6 +6,7 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from graphagent import State
 from graphagent_trace import instrument, messages, runs_of, stats
@@ -34,9 +35,10 @@ def recorded(httpx2, exchange, dice):
         assert client.post(exchange["url"], json=exchange["request"]).content == reply
     [run] = runs_of(state)
     _, call = run.steps
-    if call.failed:
-        return None
-    totals, parts = stats([run]), messages(call)[-1]["parts"] if call.output else []
+    if exchange["status"] >= 400:
+        return None if call.failed else call
+    totals, said = stats([run]), messages(call)[len(messages(replace(call, output=None))) :]
+    parts = [part for message in said[:1] for part in message["parts"]]
     has_usage = "gen_ai.usage.input_tokens" in call.attributes
     return {
         "input_tokens": totals.input_tokens if has_usage else None,

@@ -124,8 +124,8 @@ def test_vcrpy_records_and_plays_back(library, tmp_path):
                 return asyncio.run(with_aiohttp(url))
             return client.post(url, json=QUESTION).json()
 
-    # For aiohttp, it plays back from above the place that we watch.
-    with Server() as server, expecting_calls(1 if library == "aiohttp" else 2):
+    # It takes the place of the part of aiohttp that we watch.
+    with Server() as server, instrument() if library == "aiohttp" else expecting_calls(2):
         assert [ask(server.url + CHAT), ask(server.url + CHAT)] == [ANSWER] * 2
     assert len(server.received) == 1
 

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from weakref import ref
 
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import SpanKind, get_current_span
 
 from graphagent._adapting import RunningStep
 
 from ..._schema.content import without_content
 from ..._schema.conventions import ERROR_TYPE, HTTP_METHOD, SPAN_KIND
 from ..._schema.genai import OPERATION, operation_of
+from ..._schema.ids import SPAN_ID
 from ..support.setup import Setup
 from ..wire.reports import Begin, Report
 from ..wire.sending import sending
@@ -27,19 +29,8 @@ _ADK_SCOPE = "gcp.vertex.agent"
 # What the wire knows better, and would count twice.
 _ABOUT_THE_CALL = (
     *("gen_ai.", "llm.", "ai.", "embedding.", "openinference.", "traceloop.", "input.", "output."),
-    *(
-        "openai.",
-        "anthropic.",
-        "litellm.",
-        f"{_ADK_SCOPE}.",
-        "http.",
-        "url.",
-        "server.",
-        "net.",
-        "network.",
-        "user_agent.",
-    ),
-    *(ERROR_TYPE, SPAN_KIND),
+    *("openai.", "anthropic.", "litellm.", f"{_ADK_SCOPE}.", ERROR_TYPE, SPAN_KIND),
+    *("http.", "url.", "server.", "net.", "network.", "user_agent."),
 )
 
 
@@ -60,6 +51,13 @@ def others_than_the_calls(attributes: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
+def outgoing_id(span: Any) -> dict[str, str]:
+    """The attribute that keeps the id of an app's span, which may have gone out in a header."""
+    if span.kind not in (SpanKind.CLIENT, SpanKind.PRODUCER) or getattr(span, "is_private", False):
+        return {}
+    return {SPAN_ID: f"{span.get_span_context().span_id:016x}"}
+
+
 class SpanReport(Report):
     def __init__(
         self,
@@ -70,11 +68,15 @@ class SpanReport(Report):
         begin_own: Begin,
     ) -> None:
         super().__init__(setup.begin, span.name, parent, start_ns)
-        self._attributes, self._begin_own = span.attributes, begin_own
+        self._span, self._begin_own = ref(span), begin_own
         self.is_exported = not getattr(span, "is_private", False)
 
-    def attributes(self) -> Mapping[str, Any]:
-        return others_than_the_calls(self._attributes)
+    def attributes(self) -> dict[str, Any]:
+        span = self._span()
+        return {} if span is None else others_than_the_calls(span.attributes) | outgoing_id(span)
+
+    def holds_caller(self) -> bool:
+        return self.is_of_model and self.names_call and get_current_span() is self._span()
 
     def begin_own(self, **options: Any) -> RunningStep:
         return self._begin_own(**options)
@@ -99,8 +101,9 @@ def report_of(
         return None
     report = SpanReport(span, setup, parent, start_ns, begin_own)
     report.is_of_model, report.names_call = bool(is_call), not is_clients_own
-    if (outer := sending()) and outer.step is parent and (outer.is_call or not is_call):
+    if parent and (outer := sending()) and outer.step is parent and (outer.is_call or not is_call):
         report.seen_as = parent  # the instrumentation of a transport, which lies beneath us
+        parent.annotate(outgoing_id(span))
     return report
 
 

@@ -33,8 +33,15 @@ from ..support.setup import Setup, ignored_scopes
 from ..tools.calls import failure_of
 from ..tools.spans import begin_tool_span
 from ..web.request import current_request, server_spans
-from ..wire.reports import Report, is_recorded, note_call
-from .repeats import HTTP_METHODS, is_declared_call, is_redundant, others_than_the_calls, report_of
+from ..wire.reports import Report, is_recorded, note_call, step_holding
+from .repeats import (
+    HTTP_METHODS,
+    is_declared_call,
+    is_redundant,
+    others_than_the_calls,
+    outgoing_id,
+    report_of,
+)
 
 P = ParamSpec("P")
 
@@ -110,6 +117,7 @@ class SpanStep:
         if report := report_of(span, scope, setup, parent, start_ns, begin):
             setattr(span, _SLOT, SpanStep(report))
             return
+        parent = step_holding(parent)
         if tool := begin_tool_span(setup, span, parent, start_ns=start_ns, **begin.keywords):
             tie = SpanStep(tool.step)
             tie._ended = not tool.owns_step  # whoever made that step ends it
@@ -204,7 +212,7 @@ def _copy(span: Any, step: RunningStep) -> dict[str, str] | None:
     step.capture_if_asked(input=meaning.input, output=meaning.output)
     if span.dropped_attributes and meaning.input is not None:
         meaning.attributes[CONTENT_CUT] = True  # by the limits of the app's provider
-    step.annotate(meaning.attributes | step.fields.get("attributes", {}))
+    step.annotate(meaning.attributes | outgoing_id(span) | step.fields.get("attributes", {}))
     step.tag(meaning.tags)
     for log in meaning.logs:
         _log(step, log)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from graphagent import State
-from graphagent._adapting import RunningStep, begin_step, current_step, logger
+from graphagent._adapting import RunningStep, begin_step, logger, working_step
 
 from .imports import when_imported
 from .patcher import Patcher
@@ -52,7 +52,7 @@ class Setup(Patcher):
     ) -> RunningStep:
         """Start a step in ``parent``'s run, or else in a new one. See `begin_step` for options."""
         handle = self._handles[-1] if self._handles else None
-        parent = current_step() if parent is _CURRENT else parent
+        parent = working_step() if parent is _CURRENT else parent
         step = begin_step(
             name, parent, lambda: handle.new_state(continues) if handle else State(), **options
         )

@@ -108,7 +108,7 @@ def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
 def _end_or_wait(turn: Turn, task: Task, reply: apis.Reply | None) -> None:
     root = task.root
     root.tag({SESSION_ID: task.session})
-    if turn.asks or reply is None or turn.failed:
+    if turn.asks or reply is None or turn.failed or reply.pending:  # a background call is polled
         _waiting.add(task.ending)
         task.ending.wait_for(TOOLS_PATIENCE_SECONDS if turn.asks else RETRY_PATIENCE_SECONDS)
         return

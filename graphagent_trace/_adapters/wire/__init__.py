@@ -4,8 +4,11 @@ import sys
 from functools import partial
 from importlib import import_module
 
+from graphagent._adapting import defer_steps
+
 from ..support.setup import Setup
 from .exchange import Wire
+from .reports import step_holding
 from .unread import watch_connections
 
 # The module whose import starts the watching, and ours for that client.
@@ -20,6 +23,8 @@ CLIENTS = {
 
 
 def install(setup: Setup) -> None:
+    defer_steps(step_holding)
+    setup.on_stop(partial(defer_steps, None))
     watch_connections(setup)
     for library in CLIENTS:
         setup.when_imported(library, partial(_watch, library))

@@ -46,6 +46,7 @@ def other_request(
         for report in reports:
             if not report.is_of_model:
                 report.seen_as = step
+                step.annotate(report.attributes() | step.fields["attributes"])
     if call is None and is_billed(request):
         count_unread(attempt and attempt.step, request.host, UNKNOWN_API)
     return attempt

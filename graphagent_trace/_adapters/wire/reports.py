@@ -2,13 +2,13 @@
 
 The wire's steps are the ones that count: they have the true tokens, and one for each attempt. But
 a model may make no request, as a local, a scripted or a cached one doesn't. So a report waits, and
-if no request comes, its step is made as it ends, with the time at which it began.
+if no request comes, its step is made when it is needed, with the time at which it began.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from time import perf_counter_ns, time_ns
 from typing import Any
@@ -58,9 +58,13 @@ class Report:
     def seconds(self) -> float:
         return (perf_counter_ns() - self._clock_ns) / 1e9
 
-    def attributes(self) -> Mapping[str, Any]:
+    def attributes(self) -> dict[str, Any]:
         """What the wire's step gains from this report."""
         return {}
+
+    def holds_caller(self) -> bool:
+        """Whether what this context does just now is a part of the call."""
+        return self.is_of_model
 
     def step(self) -> RunningStep:
         """The report's own step, which begins when it is first asked for."""
@@ -91,6 +95,15 @@ def open_reports(parent: RunningStep | None) -> Iterator[Report]:
         if report.is_open and (parent is report.parent or (parent and parent is report.own_step)):
             yield report
         report = report._outer
+
+
+def step_holding(parent: RunningStep | None) -> RunningStep | None:
+    """The parent for a step that begins now: a call's own step, if the wire has not seen that."""
+    if _latest.get() is not None:
+        for report in open_reports(parent):
+            if report.seen_as is None and report.holds_caller():
+                return report.step()
+    return parent
 
 
 def note_call(step: RunningStep, reports: Iterable[Report] = ()) -> None:
