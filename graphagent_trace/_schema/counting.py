@@ -135,7 +135,10 @@ def _reported(attributes: Mapping[str, Any], names: Mapping[str, str]) -> Amount
     for ours, name in _COMPACTION_NAMES.items():
         if ours in amounts and name in attributes:
             amounts[ours] += round(_number(attributes[name]) or 0)
-    if amounts.get("reasoning_tokens", 0) > amounts.get("output_tokens", 2**53):
+    is_as_billed = API in attributes  # it was read from the wire, by that API's own rules
+    if not is_as_billed and amounts.get("reasoning_tokens", 0) > amounts.get(
+        "output_tokens", 2**53
+    ):
         amounts["output_tokens"] += amounts["reasoning_tokens"]  # so it was left out of that count
     return amounts
 
