@@ -17,6 +17,7 @@ import msgspec
 from .._files import make_folder, owner_only, replace_file
 from .._model.run import Run
 from .._readers.files import Warn, cause_of, open_trace_file, skipping_bad_file, warn_skipped
+from .._schema.credentials import hide_credentials
 from .._schema.ids import otel_ids_meant_by, otel_ids_of
 from .._schema.step import Count
 
@@ -78,9 +79,9 @@ def new_score(
         time.time_ns(),
         _checked("trace_id", trace_id),
         _checked("name", name),
-        _checked("value", value, empty=True) if isinstance(value, str) else value,
+        hide_credentials(_checked("value", value, empty=True)) if isinstance(value, str) else value,
         None if run is None else _checked("run", run),
-        None if comment is None else _checked("comment", comment, empty=True),
+        None if comment is None else hide_credentials(_checked("comment", comment, empty=True)),
     )
 
 

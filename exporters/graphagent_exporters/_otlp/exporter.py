@@ -12,6 +12,7 @@ from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, SERVICE_NAME, Resou
 
 from graphagent_trace import Run
 from graphagent_trace._model.redaction import Redact
+from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._schema.spans import SpanFields
 from graphagent_trace._views.run_spans import run_spans
 
@@ -60,7 +61,8 @@ class OtlpExporter(Destination):
             self._collector = UsersExporter(span_exporter)
         else:
             raise ValueError("give either span_exporter or endpoint and protocol, not both")
-        self._resource = Resource.create({SERVICE_NAME: service_name} if service_name else {})
+        found = Resource.create({SERVICE_NAME: service_name} if service_name else {})
+        self._resource = Resource(hide_credentials(dict(found.attributes)), found.schema_url)
         self._disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
         super().__init__(
             f"OtlpExporter {self._collector.name}", self._collector.place, sample, redact
