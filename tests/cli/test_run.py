@@ -264,8 +264,7 @@ def test_bad_usage_stops_before_the_script(cli, script, arguments, cause):
 
 def test_the_demo_answers_from_the_docs(cli):
     done = cli("run", ROOT / "examples/rag.py")
-    assert "folded by node name" in done.stdout
-    assert "green for OK" in done.stdout
+    assert "[views.md]" in done.stdout
     steps = json.loads(cli("show", "--json").stdout)["steps"]
     assert [step["via"] for step in steps if step["node"] == "draft"][:2] == ["success", "loop"]
 

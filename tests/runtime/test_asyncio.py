@@ -1,6 +1,7 @@
 """Causes and waits through asyncio's ordinary tools."""
 
 import asyncio
+import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -406,6 +407,38 @@ def test_a_step_that_stood_still_on_a_busy_machine_did_not_hold_the_loop(
     still, other = program.steps["still"], program.steps["other"]
     assert (still.blocking >= 0.02) == has_slept
     assert (still.id in [wait.step for wait in other.waits]) == has_slept
+
+
+def test_a_step_is_not_blamed_for_a_collection_of_garbage(program):
+    class Slow:
+        def __del__(self):
+            time.sleep(0.05)
+
+    async def main():
+        cycle = [Slow()]
+        cycle.append(cycle)
+        with program.block("unlucky"):
+            del cycle
+            gc.collect()
+
+    program.play(main)
+    assert program.steps["unlucky"].blocking <= program.steps["unlucky"].duration - 0.04
+
+
+def test_a_step_that_a_siblings_failure_cancels_did_not_wait_for_its_result(program):
+    async def fail():
+        with program.block("fails"):
+            await asyncio.sleep(1)
+            raise OSError
+
+    async def main():
+        with pytest.raises(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(fail())
+                group.create_task(program.step("cancelled", 9))
+
+    program.play(main)
+    assert program.waits("cancelled") == []
 
 
 def test_no_edge_or_wait_joins_a_thousand_concurrent_requests(program):

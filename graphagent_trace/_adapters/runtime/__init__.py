@@ -18,6 +18,7 @@ from graphagent._adapting import RunningStep, reraise_if_from_signal, set_watche
 from ..support.patcher import Patcher
 from ..support.setup import Setup
 from .futures import patch_joins
+from .holding import time_collections
 from .libraries import LIBRARIES
 from .locks import patch_locks
 from .loops import patch_asyncio_loop, patch_uvloop
@@ -41,6 +42,7 @@ class Runtime:
     def start(self) -> None:
         for patch in (patch_asyncio_loop, patch_joins, patch_queues, patch_locks, patch_threads):
             patch(self._setup)
+        time_collections(self._setup)
         for name, patch_library in {"uvloop": patch_uvloop, **LIBRARIES}.items():
             self._setup.when_imported(name, partial(_patch_library, name, patch_library))
         set_watcher(self)

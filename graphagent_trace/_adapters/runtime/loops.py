@@ -58,7 +58,7 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
             strand.hear(news, strand.paused_ns or start_ns, news[3])
             if here.blocked_ns > news[3]:
                 strand.ran_late(news[3])
-        if start_ns - here.paused_ns > IDLE_NS or start_ns - here.read_ns > SHORT_NS:
+        if start_ns > here.read_due_ns:
             here.take_reading(start_ns)
         outer = here.turn
         here.turn = strand
@@ -67,7 +67,7 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
             run(handle)
         finally:
             here.turn = outer
-            here.paused_ns = strand.paused_ns = end_ns = clock()
+            strand.paused_ns = end_ns = clock()
             step = strand.step
             if step is not None:
                 held_ns = end_ns - strand.charged_ns
@@ -87,6 +87,8 @@ def _strand_of_callback(handle: Any, now_ns: int) -> Strand:
         strand.last = news[2]
         return strand
     strand = Strand()  # timers and I/O follow from nothing
+    if now_ns - local.here.read_due_ns > IDLE_NS - SHORT_NS:
+        local.here.take_reading(now_ns)  # the loop may have slept, which is no turn's doing
     if isinstance(handle, events.TimerHandle) and local.here.blocks:
         late = handle._loop.time() - handle.when()  # type: ignore[attr-defined]
         if 0 < late < _LONGEST_DELAY_SECONDS:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import queue
 from time import perf_counter_ns as clock
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphagent._adapting import (
     RunningStep,
@@ -78,7 +78,7 @@ class Senders:
     def judge(self, item: object) -> None:
         step = current_step()
         if step is not None and not _is_never_work(item):
-            receive(Taken(id(item), self, self._has_others_than(_outermost(step))))
+            receive((id(item), self, self._has_others_than(_outermost(step))))
 
     def _has_others_than(self, step: RunningStep) -> bool:
         run = step.run
@@ -88,10 +88,8 @@ class Senders:
         return self.outside_ns > run.started_ns and self.made_in != run.id
 
 
-class Taken(NamedTuple):
-    item_id: int
-    senders: Senders
-    is_foreign: bool
+Taken = tuple[int, Senders, bool]
+"""An item's id, its queue's senders, and whether it may be another run's."""
 
 
 class Taker:
@@ -113,9 +111,10 @@ class Taker:
         if len(self.holds) > QUEUES_REMEMBERED:
             self.holds.clear()
             self.serves.clear()
-        if self.holds.get(taken.senders, taken.item_id) != taken.item_id:
-            self.serves.add(taken.senders)
-        self.holds[taken.senders] = taken.item_id
+        item_id, senders, _ = taken
+        if self.holds.get(senders, item_id) != item_id:
+            self.serves.add(senders)
+        self.holds[senders] = item_id
         self.latest = taken
 
     def leave(self, senders: Senders) -> None:
@@ -140,7 +139,8 @@ class Taker:
 
 def receive(taken: Taken) -> None:
     """The calling strand has got an item, from the queue or from a helper that fetched it."""
-    strand, senders = current_strand(), taken.senders
+    _, senders, is_foreign = taken
+    strand = current_strand()
     taker = strand.taker = strand.taker or Taker()
     taker.note(taken)
     if senders.maker == strand.key:
@@ -148,7 +148,7 @@ def receive(taken: Taken) -> None:
             senders.is_for_replies = strand.sent_ns > senders.made_ns
         if senders.is_for_replies:
             return
-    if taken.is_foreign and _may_be_working_for_others(strand, senders in taker.serves, senders):
+    if is_foreign and _may_be_working_for_others(strand, senders in taker.serves, senders):
         taker.leave(senders)
 
 
@@ -162,8 +162,8 @@ def _may_be_working_for_others(strand: Strand, serves: bool, senders: Senders) -
 
 def taken_by(strand: Strand, result: object) -> Taken | None:
     """If a helper's result is what it took, as in ``wait_for(jobs.get())``, it took it for us."""
-    latest = strand.taker and strand.taker.latest
-    return latest if latest is not None and latest.item_id == id(result) else None
+    latest = None if strand.taker is None else strand.taker.latest
+    return latest if latest is not None and latest[0] == id(result) else None
 
 
 def _outermost(step: RunningStep) -> RunningStep:
@@ -177,8 +177,9 @@ def _is_never_work(item: object) -> bool:
     return type(item) in _SIGNALS or "Connection" in type(item).__name__
 
 
-def senders_of(box: Any) -> Senders:
-    return attached(box, "_graphagent_senders", lambda: Senders(box.qsize()))
+def _senders_of(box: Any) -> Senders:
+    senders: Senders | None = vars(box).get("_graphagent_senders")
+    return senders or attached(box, "_graphagent_senders", lambda: Senders(box.qsize()))
 
 
 def _notes_maker(init: Function) -> Function:
@@ -191,7 +192,7 @@ def _notes_maker(init: Function) -> Function:
 
 def _notes_sender(put: Function) -> Function:
     def put_as_sender(box: Any, item: object, *args: Any, **kwargs: Any) -> None:
-        senders = senders_of(box)
+        senders = _senders_of(box)
         senders.put(item)  # first, since another thread may take the item at once
         try:
             put(box, item, *args, **kwargs)
@@ -204,7 +205,7 @@ def _notes_sender(put: Function) -> Function:
 
 def _judges_item(get: Function) -> Function:
     def get_and_judge(box: Any, *args: Any, **kwargs: Any) -> Any:
-        senders = senders_of(box)
+        senders = _senders_of(box)
         item = get(box, *args, **kwargs)
         senders.took(item)
         return item

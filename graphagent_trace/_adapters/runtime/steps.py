@@ -184,6 +184,16 @@ class WatchedStep(Mark):
             wait["capacity"] = resource.capacity
         return wait
 
+    def forget_canceller(self) -> None:
+        """What woke this step last was its cancellation, and no result that it had asked for."""
+        last = next((each for each in reversed(self.occasions) if isinstance(each, Heard)), None)
+        if last is None:
+            return
+        marks = last.frontier.members()
+        if not any(isinstance(mark, WatchedStep) and mark.is_within(self) for mark in marks):
+            self.occasions.remove(last)
+            self.knows |= last.frontier
+
     def take_waits(self) -> list[dict[str, Any]]:
         """The waits of a step that is ending. It comes to know all that it heard."""
         waits: list[dict[str, Any]] = []

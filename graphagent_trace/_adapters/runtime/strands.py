@@ -134,7 +134,7 @@ class Strand:
         """Charge the time on the loop since the last charge to the step that the strand is in."""
         if self.turn_ns:
             here, held_ns = local.here, now_ns - self.charged_ns
-            if now_ns - here.read_ns > SHORT_NS:
+            if now_ns > here.read_due_ns:
                 earlier = here.take_reading(now_ns)
                 held_ns = here.reading.held_since(earlier, held_ns)
             if (step := self.step) is not None:
@@ -261,22 +261,21 @@ class Here:
         thread: The strand of the thread itself, or of its current job.
         blocks: When steps lately held this thread's loop for long.
         blocked_ns: When the last of those ended.
-        reading: What the thread had used at ``read_ns``.
-        paused_ns: When its loop's latest turn ended.
+        reading: What the thread has used. It serves until ``read_due_ns``.
     """
 
-    __slots__ = ("blocked_ns", "blocks", "paused_ns", "read_ns", "reading", "thread", "turn")
+    __slots__ = ("blocked_ns", "blocks", "read_due_ns", "reading", "thread", "turn")
 
     def __init__(self) -> None:
         self.turn: Strand | None = None
         self.thread = Strand()
         self.blocks: deque[tuple[int, int, WatchedStep]] = deque(maxlen=16)
-        self.blocked_ns = self.paused_ns = self.read_ns = 0
+        self.blocked_ns = self.read_due_ns = 0
         self.reading = Reading()
 
     def take_reading(self, now_ns: int) -> Reading:
         """Returns the one before."""
-        earlier, self.reading, self.read_ns = self.reading, read(), now_ns
+        earlier, self.reading, self.read_due_ns = self.reading, read(), now_ns + SHORT_NS
         return earlier
 
 

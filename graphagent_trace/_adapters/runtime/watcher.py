@@ -1,5 +1,7 @@
 """Turns frontiers into a step's ``after``, ``waits`` and ``blocking``, at its start and end."""
 
+import sys
+from asyncio import CancelledError
 from contextlib import suppress
 from time import perf_counter_ns as clock
 from typing import Any
@@ -53,6 +55,8 @@ def step_ends(step: RunningStep, is_recorded: bool) -> None:
     _leave(watched, owner, keeps_waits=is_inline or was_cut_short)
     if not is_inline and not was_cut_short:
         watched.note(Heard(ender.frontier, watched.knows, watched.start_ns, watched.end_ns))
+    if ender is owner and isinstance(sys.exception(), CancelledError):
+        watched.forget_canceller()
     waits = watched.take_waits()
     watched.strand = None
     if is_recorded:

@@ -63,7 +63,7 @@ def _serves_other_runs(step: RunningStep | None) -> bool:
     frame = getattr(task and task.get_coro(), "cr_frame", None)
     if frame is None or not _gets(code := frame.f_code):
         return False
-    inherited = _first_runs.setdefault(task, step and step.run.id)
+    inherited = _first_runs.setdefault(task, None if step is None else step.run.id)
     if step is None or step.run.id != inherited or step.run.is_alone():
         return False
     # A queue that it was given, or that it made, is the run's own unless a global holds it too.
