@@ -156,8 +156,9 @@ def test_a_connection_pool_is_a_limit(program, url, library):
     with program.block("main"):
         asyncio.run(main())
     assert program.edges() == {"before_a>a", "a>after_a", "before_b>b", "b>after_b"}
-    assert program.waits("b") == []
-    assert ("ConnectionPool-1", 1) in program.limits("b")
+    request = "GET 127.0.0.1"  # of the two, this names the later
+    assert (program.waits("b"), program.waits(request)) == ([request], [])
+    assert ("ConnectionPool-1", 1) in program.limits(request)
 
 
 def test_a_reused_urllib3_connection_is_no_cause(program, url):
@@ -165,12 +166,14 @@ def test_a_reused_urllib3_connection_is_no_cause(program, url):
 
     def get(name):
         program.mark(name)
-        connections.request("GET", url)
+        with program.block(f"get {name}"):
+            connections.request("GET", url)
         program.mark(name.upper())
 
     with urllib3.PoolManager() as connections, program.block("main"), ThreadPoolExecutor(1) as pool:
         list(pool.map(get, "ab"))
-    assert program.edges() == {"a>A", "b>B"}
+    assert program.edges() == {"a>get a", "get a>A", "b>get b", "get b>B"}
+    assert program.waits("GET 127.0.0.1") == []
 
 
 def listed(path):
