@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from graphagent_trace import Run, Wait
-from simulated_runs import MS, flow, step
+from simulated_runs import MS, error, flow, step
 
 
 def wait(other, since, until, reason="result", *limit):
@@ -48,3 +48,16 @@ def in_rounds(*rounds):
             steps.append(step(own, name, start, start + length, after=after, round=number))
         start += max(lengths.values())
     return flow(start, *steps, attributes={"framework": "langgraph"})
+
+
+def held_up():
+    """A model call that the provider refuses twice, with pauses of 0.5 s and 1 s."""
+
+    def attempt(number, start, end, status):
+        attributes = {"gen_ai.operation.name": "chat", "http.response.status_code": status}
+        more = {"after": (number - 1,), "via": "retry"} if number > 1 else {}
+        more |= error("", f"HTTP {status}") if status > 200 else {}
+        return span(number, "chat small", start, end, attempt=number, attributes=attributes, **more)
+
+    attempts = attempt(1, 0, 20, 429), attempt(2, 520, 540, 429), attempt(3, 1540, 1740, 200)
+    return program(1740, [wait(s.id, s.start_ns / MS, s.end_ns / MS) for s in attempts], *attempts)

@@ -36,7 +36,7 @@ def page(view: RunView, width: int, everything: bool) -> Iterator[str]:
     for paragraph in (
         _said(view, width, everything),
         _advice(view, width),
-        (style(printable(note.text), "yellow") for note in view.notes),
+        _notes(view, width),
         _in_flight(view),
         _failure(view, everything),
     ):
@@ -92,6 +92,12 @@ def _advice(view: RunView, width: int) -> Iterator[str]:
         yield from textwrap.wrap(
             printable(text), width, initial_indent="  - ", subsequent_indent="    "
         )
+
+
+def _notes(view: RunView, width: int) -> Iterator[str]:
+    for note in view.notes:
+        lines = textwrap.wrap(printable(note.text), width, subsequent_indent="  ")
+        yield from (style(line, "yellow") for line in lines)
 
 
 def _in_flight(view: RunView) -> Iterator[str]:

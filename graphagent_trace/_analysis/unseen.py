@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphagent._adapting import CONTENT_SHED
+from graphagent._adapting import CONTENT_SHED, TOOL_INFERRED
 
 from .._model.run import Run
 from .._model.wording import counted
 from .._schema.conventions import UNREAD_CALLS
-from .._schema.genai import TOOL_INFERRED
 
 _MOST_NAMED = 5
 

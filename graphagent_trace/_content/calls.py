@@ -163,7 +163,16 @@ def _provider_conversation(step: Step) -> str | None:
 def model_calls(run: Run) -> list[Call]:
     """The run's calls in start order, without the steps that only wrap one."""
     converted = Converted()
-    read = [read_call(step, converted) for step in run.steps]  # each builds on the earlier ones
+    # In start order, since each builds on the earlier ones. Other steps mostly just wrap these.
+    declared = {s.id: read_call(s, converted) for s in run.steps if is_model_call(s.attributes)}
+    around: set[int | None] = set()
+    for step in reversed(run.steps):
+        if declared.get(step.id) or step.id in around:
+            around.add(step.parent)
+    read = [
+        declared.get(s.id) if s.id in declared or s.id in around else read_call(s, converted)
+        for s in run.steps
+    ]
     calls = []
     above_any: set[int | None] = set()
     # A tool or an agent that ran inside a model's span made calls of its own.

@@ -19,6 +19,7 @@ _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _IDENTIFIER = re.compile(r"#?[A-Za-z0-9][\w@.-]{2,127}", re.ASCII)
 _IDENTIFIER_KEY = re.compile(r"(?:^|[_-]|(?=[A-Z]))(?i:id|uuid|number|sku|ref|reference)s?$")
 _DATE_OR_AMOUNT = re.compile(r"\d{4}-\d\d?(-\d\d?.*)?|\d\d?[.-]\d\d?[.-]\d{2,4}|\d+\.\d+")
+_RECENT_MESSAGES = 20
 
 
 class Origin(Struct, frozen=True):
@@ -78,15 +79,16 @@ def origins_by_step(run: Run, steps: Iterable[Step]) -> dict[int, dict[str, Orig
     }
 
 
-def ungrounded(run: Run) -> list[Ungrounded]:
+def ungrounded(run: Run, calls: list[Call] | None = None) -> list[Ungrounded]:
     """The identifiers that a model passed to a tool though nothing earlier in the run held them."""
-    calls = model_calls(run)
+    calls = model_calls(run) if calls is None else calls
     in_view = _with_all_in_view(calls)
     candidates = [
         (use, pointer, value)
         for use in tool_uses(run, calls)
         if use.call.step.id in in_view
         for pointer, value in _identifiers(use)
+        if not _was_just_said(value, use.call)
     ]
     if not candidates:
         return []
@@ -99,6 +101,12 @@ def ungrounded(run: Run) -> list[Ungrounded]:
         if (source := found.get(_letters(value))) is None
         or source.time > _asked(use.call.step, by_model=True)
     ]
+
+
+def _was_just_said(value: str, call: Call) -> bool:
+    """Most identifiers stand in one of the last messages, which spares the whole search."""
+    texts = (text for said in call.prompt[-_RECENT_MESSAGES:] for text in _said(said))
+    return any(isinstance(text, str) and value in text for text in texts)
 
 
 def _with_all_in_view(calls: list[Call]) -> set[int]:

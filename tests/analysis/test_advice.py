@@ -13,7 +13,7 @@ from graphagent_exporters import Journal
 from graphagent_trace import advice, load
 from simulated_runs import error, flow, simulate, step
 from support import ROOT, run_command
-from waiting_runs import in_rounds, limited, program, span, wait
+from waiting_runs import held_up, in_rounds, limited, program, span, wait
 
 TOOL = {"gen_ai.operation.name": "execute_tool"}
 CHAT = {"gen_ai.operation.name": "chat", "model": "scripted", "cost_usd": 0.25}
@@ -220,3 +220,24 @@ def test_the_guide_removes_the_barrier_that_advise_finds_in_the_example(tmp_path
         barriers.append([item.nodes for item in found if item.kind == "barrier"])
     assert answers[0] == answers[1] != ""
     assert barriers == [[("fetch_orders",)], []]
+
+
+@pytest.mark.parametrize("content", [True, False])
+def test_tools_that_one_reply_asked_for_can_run_together_whatever_words_they_share(content):
+    def ran(name):
+        named = TOOL | {"gen_ai.tool.call.id": name}
+        return tool(name, {"order": "seven"}, "order seven is fine", attributes=named)
+
+    calls = [{"type": "tool_call", "id": name, "name": name} for name in ("check", "track")]
+    run = series(chat("Order seven?", *calls), ran("check"), ran("track"))
+    if not content:
+        run = replace(run, steps=tuple(replace(s, input=None, output=None) for s in run.steps))
+    assert summary(run) == [("independent", ("check", "track"), 100)]
+    assert "one reply asked for them together" in advice(run)[0].text
+    assert "asyncio.gather() or a thread pool" in advice(run)[0].text
+
+
+def test_a_providers_refusals_and_the_pauses_after_them_are_priced():
+    run = held_up()
+    assert summary(run) == [("retries", ("chat small",), 1540)]
+    assert "2 failed attempts (HTTP 429), and 1.5 s of pauses" in advice(run)[0].text

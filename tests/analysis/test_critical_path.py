@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from graphagent import Flow, Node, State
-from graphagent_trace import critical_path, slack, what_if
+from graphagent_trace import critical_path, slack, stats, what_if
 from simulated_runs import MS, error, flow, random_plan, simulate, step
+from waiting_runs import program, span, wait
 
 
 def spans(run):
@@ -148,3 +149,28 @@ async def test_a_branch_that_blocks_the_loop_holds_up_the_others():
     await Flow([Node(name, block, register=False) for name in "ab"]).run("a & b", state)
     assert [name for name in leaves_on_path(state) if name != "flow"] == ["a", "b"]
     assert slack(state) == {0: 0, 1: 0, 2: 0}
+
+
+def test_an_inferred_tool_hides_none_of_the_steps_that_ran_in_its_time():
+    steps = [
+        span(1, "chat", 0, 50),
+        span(2, "GET", 55, 245, after=(1,)),
+        span(3, "find", 50, 250, attributes={"tool.inferred": True}),
+        span(4, "chat", 250, 300, after=(3,)),
+    ]
+    run = program(
+        300, [wait(1, 0, 50), wait(3, 50, 250), wait(2, 55, 245), wait(4, 250, 300)], *steps
+    )
+    held = {part.step.id: (part.end_ns - part.start_ns) / 1e6 for part in critical_path(run)}
+    assert [held[step_id] for step_id in (1, 2, 3, 4)] == [50, 190, 5, 50]
+
+
+def test_a_span_that_a_timeout_cancelled_is_critical():
+    steps = [
+        step(1, "vector", 30, 75, kind="step"),
+        step(2, "web", 31, 333, kind="step", **error("", "CancelledError")),
+    ]
+    run = program(338, [], *steps, watched=False)
+    run = replace(run, steps=(replace(run.root, **error("slow", "NodeTimeoutError")), *steps))
+    assert slack(run)[2] == 0
+    assert [(each.node, each.type) for each in stats(run).errors] == [("web", "NodeTimeoutError")]

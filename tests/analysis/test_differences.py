@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from graphagent import State
 from graphagent_trace import Run, Step, differences, runs_of
+from graphagent_trace._schema.genai import API
 from made_runs import MS, chain
 from said_runs import CHAT, FIND, TOOL, TOOLS, asks, model, recorded, result, talk, user
 
@@ -157,3 +158,12 @@ def test_edits_far_apart_in_a_long_prompt_stay_apart():
     edited = ["Rule 0 fails.", *lines[1:-1], "Rule 399 bends."]
     [found] = differences(*(asked_at(time.time_ns(), "\n".join(t)) for t in (lines, edited)))
     assert found.text == "Rule 0 [-holds.-]{+fails.+}; Rule 399 [-holds.-]{+bends.+}"
+
+
+def test_a_setting_of_the_request_is_compared():
+    def run(effort):
+        asked = {"messages": [user("hi")], "reasoning_effort": effort, "stream": effort == "low"}
+        return recorded((CHAT | {API: "openai.chat"}, asked, model("ok")))
+
+    text = "reasoning_effort: [-low-]{+high+}"
+    assert firsts(run("low"), run("high")) == [("settings", "chat", text)]

@@ -123,7 +123,7 @@ class _Finder:
         members = {names: [step for series in alike[names] for step in series] for names in alike}
         for names, steps in self._longest(members):
             together = [[step.id for step in series] for series in alike[names]]
-            saved_ns = Simulation(self.timeline, together).saving_ns()
+            saved_ns = Simulation(self.timeline, together, self._simulation).saving_ns()
             details = {
                 "are_tools": steps[0].operation == "tool",
                 "asked_together": all(
@@ -162,7 +162,7 @@ class _Finder:
             yield self._finding("retries", name, failed, saved_ns, dropped, details)
 
     def ungrounded(self) -> Iterator[Finding]:
-        for step, tool, pointer, _ in ungrounded(self.run):
+        for step, tool, pointer, _ in ungrounded(self.run, self._calls):
             # The value stays out of the text: it may be private, and advice is passed around.
             found = self._finding("ungrounded", tool, [step], 0, details={"pointer": pointer})
             yield found._replace(nodes=(tool,), guessed=False)

@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any
+
+from graphagent._adapting import TOOL_INFERRED
 
 from ..._content.calls import Call, lost_content, tool_uses
 from ..._model.index import RunIndex
 from ..._model.run import Run, Step
-from ..._schema.genai import TOOL_INFERRED, tool_call_id_of
+from ..._schema.genai import tool_call_id_of
 from ..timing.guesses import PROMPT_NS
 from ..timing.happened_before import results_awaited
 
@@ -20,36 +22,59 @@ _FORM_OF_A_MESSAGE = ("role", "type", "finish_reason")
 
 @dataclass
 class _Use:
-    """What some steps, and those inside them, took and gave.
+    """What a step, and those inside it, took and gave.
 
     Attributes:
-        reads, writes: State keys.
-        heard, told: The words of captured inputs and outputs.
         by_keys: Whether keys were tracked. If not, the rest comes from captured content.
-        decides: Whether a model answered, which may have chosen what ran next.
+        reads, writes: State keys.
+        steps: The step and then those inside it, if their content is to be read.
     """
 
     by_keys: bool
-    reads: set[str] = field(default_factory=set)
-    writes: set[str] = field(default_factory=set)
-    heard: set[str] = field(default_factory=set)
-    told: set[str] = field(default_factory=set)
-    decides: bool = False
+    reads: set[str]
+    writes: set[str]
+    steps: Sequence[Step] = ()
 
-    def add(self, other: "_Use") -> "_Use":
-        self.reads |= other.reads
-        self.writes |= other.writes
-        self.heard |= other.heard
-        self.told |= other.told
-        self.decides |= other.decides
-        return self
+    @cached_property
+    def heard(self) -> set[str]:
+        return _words([step.input for step in self.steps])
 
-    def leaves_free(self, later: "_Use", step: Step) -> bool:
+    @cached_property
+    def told(self) -> set[str]:
+        """An argument that comes back in the result is no news."""
+        given, output = (self.steps[0].input, self.steps[0].output) if self.steps else (None, None)
+        arguments = given.values() if isinstance(given, Mapping) else ()
+        return _words(output) - {value.lower() for value in arguments if isinstance(value, str)}
+
+
+class _Series:
+    """Steps that could all start at once, and what they took and gave."""
+
+    def __init__(self, first: Step, use: _Use | None) -> None:
+        """Without ``use``, they are tools that one reply asked for."""
+        self.steps, self.by_use = [first], use is not None
+        self._by_keys = use is not None and use.by_keys
+        self._reads, self._writes, self._told = set[str](), set[str](), set[str]()
+        self._decides = False  # whether a model answered, and so may have chosen what ran next
+        self._unread: list[_Use] = []  # words cost most, so they are read only when needed
+        if use is not None:
+            self.note(use)
+
+    def note(self, use: _Use) -> None:
+        self._reads |= use.reads
+        self._writes |= use.writes
+        self._decides |= any(step.operation == "chat" for step in use.steps)
+        self._unread.append(use)
+
+    def leaves_free(self, later: _Use, step: Step) -> bool:
         """Whether a later step could have run without waiting for these."""
-        if self.by_keys != later.by_keys or (self.decides and step.operation == "tool"):
+        if self._by_keys != later.by_keys or (self._decides and step.operation == "tool"):
             return False
-        touched = later.reads | later.writes
-        return not (self.writes & touched or self.reads & later.writes or self.told & later.heard)
+        if self._writes & (later.reads | later.writes) or self._reads & later.writes:
+            return False
+        while self._unread:
+            self._told |= self._unread.pop().told
+        return not self._told or self._told.isdisjoint(later.heard)
 
 
 class AskedTogether:
@@ -78,7 +103,7 @@ def independent_series(
     for children in index.children.values():
         followers = Counter(cause for child in children for cause in child.after)
         width = Counter(child.round for child in children)
-        found: dict[int, tuple[list[Step], _Use | None]] = {}  # by the id of the last step
+        found: dict[int, _Series] = {}  # by the id of the last step
         for child in children:
             if len(child.after) != 1 or child.id in skipped or not index.causes(child):
                 continue
@@ -87,23 +112,23 @@ def independent_series(
             alone = before.round is None or width[before.round] == 1
             if not (alone and _only_follows(index, child, before)):
                 continue
-            series, so_far = found.get(before.id, ([before], None))
-            if len(series) > 1 and followers[before.id] > 1:
+            series = found.get(before.id)
+            if series is not None and followers[before.id] > 1:
                 continue
-            if asked_together(before, child) and so_far is None:
-                found[child.id] = series, None
+            if asked_together(before, child) and not (series and series.by_use):
+                series = series or _Series(before, None)
             elif _mostly_waited(before, child) and gives_something(before):
                 earlier, later = use_of(before), use_of(child)
-                if len(series) == 1 and earlier is not None:
-                    so_far = _Use(earlier.by_keys).add(earlier)
-                if so_far is None or later is None or not so_far.leaves_free(later, child):
+                series = series or _Series(before, earlier)
+                if later is None or not (series.by_use and series.leaves_free(later, child)):
                     continue
-                found[child.id] = series, so_far.add(later)
+                series.note(later)
             else:
                 continue
             found.pop(before.id, None)
-            series.append(child)
-        yield from (series for series, _ in found.values())
+            found[child.id] = series
+            series.steps.append(child)
+        yield from (series.steps for series in found.values())
 
 
 def _only_follows(index: RunIndex, step: Step, before: Step) -> bool:
@@ -132,28 +157,24 @@ def _use_of(index: RunIndex, step: Step) -> _Use | None:
         return _Use(True, reads, {key for inner in steps for key in inner.writes})
     if step.input is None or any(map(lost_content, steps)):
         return None
-    use = _Use(False, decides=any(inner.operation == "chat" for inner in steps))
     if step.kind == "node" and isinstance(step.input, Mapping) and isinstance(step.output, Mapping):
-        use.reads, use.writes = set(step.input), set(step.output)
-    use.heard = {word for inner in steps for word in _words(inner.input)}
-    use.told = set(_words(step.output))
-    if isinstance(step.input, Mapping):  # An argument that comes back in the result is no news.
-        use.told -= {value.lower() for value in step.input.values() if isinstance(value, str)}
-    return use
+        return _Use(False, set(step.input), set(step.output), steps)
+    return _Use(False, set(), set(), steps)
 
 
 def _within(index: RunIndex, step: Step) -> list[Step]:
-    return [index.steps[step_id] for step_id in index.with_descendants([step.id])]
+    return [index.steps[step_id] for step_id in sorted(index.with_descendants([step.id]))]
 
 
-def _words(value: Any) -> Iterator[str]:
-    unseen = [value]
+def _words(value: Any) -> set[str]:
+    unseen, texts = [value], set()
     while unseen:
         value = unseen.pop()
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             is_message = "role" in value or ("type" in value and "content" in value)
             unseen += [v for k, v in value.items() if not (is_message and k in _FORM_OF_A_MESSAGE)]
         elif isinstance(value, list | tuple):
             unseen += value
         elif value is not None:
-            yield from _WORD.findall(str(value).lower())
+            texts.add(str(value))
+    return set(_WORD.findall(" ".join(texts).lower()))

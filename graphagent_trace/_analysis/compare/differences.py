@@ -15,7 +15,7 @@ from ..._schema.genai import REPLAYED
 from ..timing.timeline import Timeline
 from ..unseen import has_content
 from .alignment import Outline, align
-from .edits import Edit, changed_items, edits_between
+from .edits import Edit, changed_items, edits_between, edits_in_words
 from .exchanges import Exchanges, Request, Said, uuids_in
 from .volatile import Normalizer
 
@@ -130,7 +130,10 @@ class Comparison:
                 or (each.at_end and side.event(step, each) - 1 in side.differing)
                 for side, step in self._at(each)
             )
-            text = _text(each, each.edits if first else news or each.edits)
+            # A later call shows the messages that are new to it, or else what it was sent again.
+            paths = {edit.path for edit in news}
+            shown = [edit for edit in each.edits if first or not paths or edit.path in paths]
+            text = _text(each, shown)
             results.append(Difference(each.kind, each.before, each.after, text, first))
         if results and not any(each.first for each in results):  # two steps changed places
             results[0] = Difference(*found[0][:3], results[0].text, first=True)
@@ -214,4 +217,4 @@ def _text(found: _Found, edits: list[Edit]) -> str:
     if found.before is None:
         return "runs only now" + ", and fails" * found.after.failed
     more = ["…"] * (len(edits) > MOST_EDITS_SHOWN)
-    return "; ".join([*map(str, edits[:MOST_EDITS_SHOWN]), *more])
+    return "; ".join([*edits_in_words(edits[:MOST_EDITS_SHOWN]), *more])

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import islice, zip_longest
+from itertools import groupby, islice, zip_longest
 from typing import NamedTuple, TypeVar
 
 CONTEXT_WORDS = 4
@@ -23,12 +23,25 @@ class Edit(NamedTuple):
     added: str
     lead: str = ""
     tail: str = ""
+    gap: str | None = None  # all the words since the edit before, if they are few
 
     def __str__(self) -> str:
         removed = self.removed and f"[-{_shortened(self.removed)}-]"
         added = self.added and f"{{+{_shortened(self.added)}+}}"
-        words = f"{self.lead}{removed}{added}{self.tail}".replace("\n", "\\n")
-        return f"{self.path}: {words}" if self.path else words
+        return f"{self.lead}{removed}{added}{self.tail}".replace("\n", "\\n")
+
+
+def edits_in_words(edits: Iterable[Edit]) -> Iterator[str]:
+    """Those at one path share it, and run on where their unchanged words overlap."""
+    for path, alike in groupby(edits, lambda edit: edit.path):
+        texts, tail = list[str](), ""
+        for edit in alike:
+            if edit.gap is not None and texts:
+                texts[-1] = texts[-1].removesuffix(tail) + str(edit._replace(lead=edit.gap))
+            else:
+                texts.append(str(edit))
+            tail = str(Edit("", "", "", tail=edit.tail))
+        yield f"{path}: " * bool(path) + "; ".join(texts)
 
 
 def edits_between(old: Hashable, new: Hashable, path: str = "") -> Iterator[Edit]:
@@ -61,11 +74,15 @@ def _text_edits(old: str, new: str, path: str) -> Iterator[Edit]:
     for removed_lines, added_lines in _changed_slices(old_lines, new_lines):
         olds = _WORDS.findall("".join(old_lines[removed_lines]))
         news = _WORDS.findall("".join(new_lines[added_lines]))
+        reached = None
         for removed, added in _joined(_changed_slices(olds, news)):
             first, last = max(added.start - 2 * CONTEXT_WORDS, 0), added.stop + 2 * CONTEXT_WORDS
             lead = "…" * (first > 0) + _shortened("".join(news[first : added.start]))
             tail = _shortened("".join(news[added.stop : last]).rstrip()) + "…" * (last < len(news))
-            yield Edit(path, "".join(olds[removed]), "".join(news[added]), lead, tail)
+            is_near = reached is not None and added.start - reached <= 4 * CONTEXT_WORDS
+            gap = _shortened("".join(news[reached : added.start])) if is_near else None
+            yield Edit(path, "".join(olds[removed]), "".join(news[added]), lead, tail, gap)
+            reached = added.stop
 
 
 def _joined(changes: Iterator[tuple[slice, slice]]) -> list[tuple[slice, slice]]:

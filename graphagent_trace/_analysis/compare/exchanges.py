@@ -6,11 +6,20 @@ from typing import Any, NamedTuple
 from ..._content.apis.chat import Message, Part
 from ..._content.calls import Call
 from ..._model.run import Run, Step
-from ..._schema.genai import PREVIOUS_RESPONSE_ID, model_of
+from ..._schema.genai import API, PREVIOUS_RESPONSE_ID, model_of
 from .volatile import UUID, Normalizer
 
 _SETTINGS = "gen_ai.request."
 _NO_SETTINGS = (PREVIOUS_RESPONSE_ID, "gen_ai.request.model", "gen_ai.request.stream")
+# The keys of a request that are compared as messages or tools, or that don't change its answer.
+_NO_SETTING_KEYS = frozenset(
+    (
+        *("messages", "contents", "input", "prompt", "system", "instructions"),
+        *("systemInstruction", "system_instruction", "tools", "toolConfig", "functions"),
+        *("model", "response_format", "stream", "stream_options", "user", "metadata"),
+        *("previous_response_id", "conversation"),
+    )
+)
 
 
 class Said(NamedTuple):
@@ -46,6 +55,8 @@ class Exchanges:
             for key, value in step.attributes.items()
             if key.startswith(_SETTINGS) and key not in _NO_SETTINGS
         }
+        if call is not None and API in step.attributes and isinstance(step.input, dict):
+            settings = {k: v for k, v in step.input.items() if k not in _NO_SETTING_KEYS}
         if model := model_of(step.attributes):
             settings["model"] = model
         if call is None:

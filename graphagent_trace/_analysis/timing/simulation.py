@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from heapq import heappop, heappush
+from typing import Self
 
 from .events import sources_first
 from .guesses import was_cancelled
@@ -16,10 +17,13 @@ class Simulation:
 
     Args:
         together: Series of steps. The steps of each series start when its first does.
+        plain: With ``together``, the same run without it, against which savings are measured.
     """
 
-    def __init__(self, timeline: Timeline, together: Iterable[Sequence[int]] = ()) -> None:
-        self._timeline = timeline
+    def __init__(
+        self, timeline: Timeline, together: Iterable[Sequence[int]] = (), plain: Self | None = None
+    ) -> None:
+        self._timeline, self._plain = timeline, plain
         events = timeline.events
         self._sources, self._gaps = list(events.sources), list(events.gaps)
         self._unpaced = {event for limit in timeline.limits for event in limit.delays}
@@ -69,8 +73,9 @@ class Simulation:
     @cached_property
     def _unchanged_ns(self) -> float:
         """A queue that is served anew may differ a little from the record. That is no saving."""
-        plain = Simulation(self._timeline) if self._rewired else self
-        return plain._duration_ns([1.0] * len(self._gaps), set(), ())
+        if self._plain is not None:
+            return self._plain._unchanged_ns
+        return self._duration_ns([1.0] * len(self._gaps), set(), ())
 
     def _fix_lengths(self) -> set[int]:
         """Returns the ends of the steps that a timeout or a cancellation cut short."""
@@ -95,7 +100,6 @@ class Simulation:
             earlier_ends[start_of[others[-1]] + 1] = [
                 start_of[s] + 1 for s in (first, *others[:-1])
             ]
-        self._rewired = bool(earlier_ends)
         if earlier_ends:  # whatever followed the last of a series now follows them all
             for event, waited in enumerate(sources):
                 if more := [end for source in waited for end in earlier_ends.get(source, ())]:

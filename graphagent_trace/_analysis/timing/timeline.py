@@ -7,7 +7,7 @@ to wait and went on. docs/reference/analysis.md gives the rules in words.
 from collections.abc import Iterable
 from itertools import chain, pairwise
 
-from graphagent._adapting import MAP_CONCURRENCY
+from graphagent._adapting import MAP_CONCURRENCY, TOOL_INFERRED
 
 from ..._model.barriers import stored_waits
 from ..._model.index import RunIndex
@@ -155,6 +155,21 @@ class _Builder:
         if not watched and children[-1].kind == "step":
             sources += self._explain_pause(parent, sources, end_ns)
         self._link_starts(parent, workers)
+        if inferred := [child for child in workers if TOOL_INFERRED in child.attributes]:
+            self._link_inferred(inferred, [c for c in workers if TOOL_INFERRED not in c.attributes])
+
+    def _link_inferred(self, tools: list[Step], seen: list[Step]) -> None:
+        """An inferred tool fills the gap between two calls, so what ran in that gap is its work."""
+        events, ended = self.events, Ended(self.events, seen)
+        for tool in tools:
+            start = self.start_of[tool.id]
+            start_ns, end_ns = events.times[start : start + 2]
+            if asker := ended.last_before(start_ns + 1, 0):
+                events.sources[start] = [*events.sources[start], asker]
+                if not tool.after:
+                    self.timeline.guessed_causes[tool.id] = events.owners[asker]
+            if ended.last_before(end_ns + 1, 0) != asker:
+                events.sources[start + 1] = [start, *ended.all_before(end_ns + 1, 0)]
 
     def _link_starts(self, parent: Step, children: list[Step]) -> None:
         timeline, events, start_of, waits = self.timeline, self.events, self.start_of, self.waits

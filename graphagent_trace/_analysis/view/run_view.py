@@ -4,14 +4,14 @@ from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from graphagent._adapting import MAP_ITEMS, UNWIRED_ACTION
+from graphagent._adapting import MAP_ITEMS, TOOL_INFERRED, UNWIRED_ACTION
 
 from ..._model.index import Edge
 from ..._model.joined import CALLED_RUN, WENT_ON
 from ..._model.redaction import without_credentials
 from ..._model.run import GUESSED_ORDER, MISSING_ROOT, Log, Run, Step, Wait
 from ..._model.wording import counted, format_duration
-from ..._schema.genai import REPLAYED, TOOL_INFERRED, model_of
+from ..._schema.genai import REPLAYED, model_of
 from ..failures import origin_in, telling_error
 from ..retries import failures_in_words, provider_failed, retries_of
 from ..timing.critical_path import Segment, path_in
