@@ -1,4 +1,4 @@
-"""The report of 10,000 simulated runs: its size, and the time to write, open and search it.
+"""The report of 10,000 simulated runs: its size, and the time to write, open and narrow it.
 
 python benchmarks/report.py [FOLDER]    keeps report.html in FOLDER
 """
@@ -24,7 +24,7 @@ TIME_TO_SHOW = """async (address) => {
     while (document.body.ariaBusy !== "false");
     return performance.now() - began;
 }"""
-FILTERS = ("where=tag.version=v2", "where=tag.tenant=shop-1", "where=error=RateLimitError", "")
+FILTERS = ("where=tag.version=v2", "where=tag.tenant=shop-1", "where=failed=true", "")
 
 
 class Simulation:
@@ -130,15 +130,11 @@ def measure_page(path):
         rows = page.locator("#run-table tbody tr").all()[:9]
         run_ids = [row.get_attribute("data-key") for row in rows]
         filters = [page.evaluate(TIME_TO_SHOW, address) for address in FILTERS]
-        searches = [
-            page.evaluate(TIME_TO_SHOW, f"search={text}") for text in ("backing", "429", "x")
-        ]
         opens = [page.evaluate(TIME_TO_SHOW, f"run={run_id}") for run_id in run_ids]
         browser.close()
     for label, times, target in (
         ("load the page", loads, 1000),
-        ("filter", filters, 300),
-        ("search", searches, 300),
+        ("narrow the list", filters, 300),
         ("open a run", opens, 100),
     ):
         typical = median(times)

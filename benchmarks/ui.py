@@ -2,8 +2,8 @@
 
 python benchmarks/ui.py [STEPS]    a million by default
 
-Answers are timed by the clock, over HTTP, as the median of five. The peer for the start is a
-Python that only imports Starlette and uvicorn. The runs are simulated.
+Answers are timed by the clock, over HTTP, and views before any is remembered. The peer for the
+start is a Python that only imports Starlette and uvicorn. The runs are simulated.
 """
 
 import json
@@ -78,17 +78,37 @@ def measure_start(folder):
         show("memory", server.megabytes(), 150, "MB")
 
 
+def runs_view(server, asked):
+    rows = server.ask("runs", limit=15, **asked)["rows"]
+    server.ask("gists", runs=[row["id"] for row in rows])
+    server.ask("totals", **asked)
+    server.ask("points", **asked)
+
+
+def view_of(question):
+    return lambda server, asked: [server.ask(name, limit=0, **asked) for name in ("runs", question)]
+
+
+# What the page asks for each. Advice, what-if and comparisons read whole runs, and come later.
+VIEWS = {
+    "runs": runs_view,
+    "flow": view_of("flow"),
+    "trends": view_of("trends"),
+    "compare": view_of("sides"),
+}
+
+
 def measure_answers(server):
     for where in ([], ["error=ConnectionError"], ["tag.tenant=acme", "cost>0.2"]):
         asked = {"filter": {"where": where}}
-        print(
-            f"{' and '.join(where) or 'No filter'}: {server.ask('runs', **asked)['count']:,} runs"
-        )
-        for what, name in (("the list", "runs"), ("totals", "totals"), ("the graph", "flow")):
-            show(what, seconds(lambda name=name, asked=asked: server.ask(name, **asked), 5), 0.3)
+        print(" and ".join(where) or "No filter")
+        for view in ("runs", "flow", "trends", "compare"):
+            took = seconds(lambda view=view, asked=asked: VIEWS[view](server, asked))
+            show(f"the whole {view} view, at first", took, 0.4)
     print("Other questions")
     runs = iter(server.ask("runs", offset=50, limit=5)["rows"])
     show("open a run", seconds(lambda: server.ask("run", run=next(runs)["id"]), 5), 0.3)
+    show("a sample, and its nodes ranked", seconds(lambda: server.ask("savings")))
     show("advice", seconds(lambda: server.ask("advice")))
     show("a what-if", seconds(lambda: server.ask("what_if", name="draft", factor=0.5), 5))
 

@@ -1,9 +1,12 @@
 """Starts `graphagent ui`, and reads the page as a person would."""
 
+import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
 
 from graphagent_trace import to_otlp_json
 
@@ -20,6 +23,25 @@ def serving(*args, **options):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def post(url, body):
+    request = Request(url, body.encode(), {"Content-Type": "application/json"})
+    with build_opener(ProxyHandler({})).open(request, timeout=120) as response:
+        return json.load(response)
+
+
+def ask(url, question, /, **parts):
+    """Asks the server as the page does."""
+    return post(f"{url}api/{question}", json.dumps(parts))
+
+
+def eventually(find):
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
 
 
 def stored(runs, folder):
@@ -53,8 +75,17 @@ def press(page, *keys):
 
 
 def type_filter(page, text):
-    chips = page.locator(".chip").count()
+    address = page.url
     page.fill("#filter", text)
     page.press("#filter", "Enter")
-    page.locator(".chip").nth(chips).wait_for()
+    page.wait_for_url(lambda url: url != address)
+    page.get_by_text("Searching…").wait_for(state="hidden")
     return settled(page)
+
+
+def copied(page, button):
+    """What pressing a button puts on the clipboard."""
+    button.click()
+    page.get_by_role("button", name="Copied").wait_for()
+    page.context.grant_permissions(["clipboard-read"])
+    return page.evaluate("navigator.clipboard.readText()")

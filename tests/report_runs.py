@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from graphagent_trace import Log, Run, Step
-from said_runs import asks, model, result, talk, user
+from said_runs import CHAT, asks, model, recorded, result, talk, user
 
 EPOCH_NS = 1_772_355_600 * 10**9
 HOSTILE = [
@@ -137,3 +137,16 @@ def refund():
     usage = {"input_tokens": 1200, "output_tokens": 30, "cost_usd": 0.25}
     first = replace(run.steps[1], attributes={**run.steps[1].attributes, **usage})
     return replace(run, steps=(run.root, first, *run.steps[2:]))
+
+
+def session(turns=4):
+    """Each turn asks "Go on", and is sent only the last exchange as its history."""
+    runs, history = [], []
+    for number in range(1, turns + 1):
+        asked, answer = user("Go on"), model(f"answer {number}")
+        run = recorded(
+            (CHAT, [{"role": "system", "content": "Be brief."}, *history, asked], answer)
+        )
+        runs.append(replace(run, tags={"session.id": "s1"}))
+        history = [asked, answer]
+    return runs

@@ -27,11 +27,14 @@ if TYPE_CHECKING:
     help="The file to write, or to replace.",
 )
 def command(store: Store, query: Query, output: Path) -> None:
-    """Write one HTML file to explore the runs in, offline."""
+    """Write one HTML file to explore the runs in, offline.
+
+    Give filters here: the file itself only sorts and narrows its list.
+    """
     from graphagent_exporters._page.file.write import write_report
 
     # Or `report -o traces.json`, with the report's name forgotten, would replace the traces.
     if output.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter(f"{str(output)!r} does not end in .html", param_hint="'-o'")
-    write_report(store.matching(query), output)
+    write_report(store.matching(query.without_replays()), output)
     click.echo(f"Wrote {printable(str(output))} ({output.stat().st_size / 1e6:.2f} MB)")

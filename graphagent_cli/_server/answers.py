@@ -1,120 +1,113 @@
-"""Answers the page's questions from the index. `assets/file_source.js` answers the same ones."""
+"""Answers the page's questions from a Store, as the commands do."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import lru_cache
-from typing import Annotated, Any, Literal
+import json
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-import graphagent_trace
 from graphagent_exporters._page.conversation import gist_of
 from graphagent_exporters._page.detail import run_detail
-from graphagent_exporters._page.overview import (
-    MAX_NOTE,
-    diff_view,
-    error_rows,
-    flow_view,
-    totals_view,
-)
+from graphagent_exporters._page.overview import MAX_NOTE, error_rows, flow_view, totals_view
 from graphagent_exporters._page.rows import run_outcome, run_row
+from graphagent_exporters._page.samples import (
+    advice_view,
+    comparison_view,
+    what_if_view,
+)
 from graphagent_exporters._page.text import Allowance, clipped, plain
-from graphagent_trace import Run
+from graphagent_exporters._page.trends import (
+    grouping_fields,
+    likely_sides,
+    trends_view,
+    usual_period,
+)
+from graphagent_trace import Run, to_otlp_json
 from graphagent_trace._analysis.summary import summary_of
 from graphagent_trace._content.calls import model_calls
-from graphagent_trace._journal.scores import new_score, typed_score
-from graphagent_trace._query.fields import ATTRIBUTE, checked_field
+from graphagent_trace._journal.scores import new_score, removed_score, typed_score
+from graphagent_trace._model.redaction import without_credentials
+from graphagent_trace._query.fields import ATTRIBUTE, TIME_FIELDS, checked_field
 from graphagent_trace._query.filters import Query
+from graphagent_trace._schema.credentials import hide_credentials
+from graphagent_trace._store.joined import JoinedSample, joined_run, joined_sample, sample_note
 from graphagent_trace._store.store import Store
 
+from .questions import Filter, Question
 from .refresher import Refresher
+from .typed import hints_for_text, meaning_of, side_query, suggestions_for
 
 MAX_FLOWS = 200
 MAX_FLOWS_WITH_ERRORS = 20
 MAX_POINTS = 2000
-MAX_GROUPS = 100
 MAX_TEXT = 8_000_000
 MAX_VALUE = 2**21
-# The most runs and steps that are read whole, the latest first.
-REPLAYED = 200, 5_000
-COMPARED = 1000, 20_000
 
-
-class Filter(Struct, frozen=True):
-    where: tuple[str, ...] = ()
-    search: str | None = None
-    flow: str | None = None
-    cause: tuple[str, str | None, str, str] | None = None
-    trace: str | None = None
-    id: str | None = None
-    until: Annotated[float, Meta(ge=0, le=1e15)] | None = None  # epoch milliseconds
-
-    def query(self) -> Query:
-        return self.every_flow() if self.flow is None else self.every_flow().of_flow(self.flow)
-
-    def every_flow(self) -> Query:
-        """All but ``flow``. Raises ValueError, saying what would have worked."""
-        until_ns = None if self.until is None else int(self.until * 1e6)
-        parsed = Query.parse(self.where, self.search)
-        ids: dict[str, Any] = {"trace_id": self.trace, "run_id": self.id}
-        return replace(parsed, cause=self.cause, until_ns=until_ns, **ids)
-
-
-class Question(Struct, frozen=True):
-    """Each kind of question uses a few of these."""
-
-    filter: Filter = Filter()
-    other: Filter = Filter()
-    field: str | None = None
-    descending: bool = True
-    offset: Annotated[int, Meta(ge=0, le=2**40)] = 0
-    limit: Annotated[int, Meta(ge=0, le=200)] = 20
-    period: Literal["hour", "day"] = "day"
-    run: str = ""
-    name: str = ""
-    text: str = ""
-    factor: float = 1.0
+Answer = Callable[[Question], Any]
 
 
 class Answers:
-    """Each method in ``by_name`` takes a Question, and raises ValueError to refuse it."""
+    """Each function in ``by_name`` takes a Question, and raises ValueError to refuse it.
 
-    def __init__(self, store: Store, refresher: Refresher) -> None:
-        self._store, self._refresher = store, refresher
-        self._remembered_runs = lru_cache(1)(self._replayed_runs)
-        questions = self.state, self.runs, self.totals, self.flow, self.points, self.groups
-        others = self.fields, self.values, self.gist, self.run, self.advice, self.what_if
-        self.by_name: dict[str, Callable[[Question], Any]] = {
-            method.__name__: method for method in (*questions, *others, self.compare, self.score)
+    Args:
+        folder: The one in which new runs would be seen, if there is any.
+    """
+
+    def __init__(self, store: Store, refresher: Refresher, folder: Path | None) -> None:
+        self._store, self._refresher, self._folder = store, refresher, folder
+        self._last_sample: tuple[object, JoinedSample] | None = None
+        # Answers about one run hide its credentials before its text is cut or encoded.
+        of_one: tuple[Answer, ...] = self.gists, self.run, self.request, self.download
+        of_many: tuple[Answer, ...] = (
+            *(self.runs, self.totals, self.flow, self.points, self.trends, self.sides),
+            *(self.suggestions, self.advice, self.savings, self.what_if, self.compare),
+        )
+        others = self.state, self.fields, self.meaning, self.score, self.unscore
+        self.by_name: dict[str, Answer] = {
+            **{each.__name__: each for each in (*of_one, *others)},
+            **{each.__name__: partial(_with_credentials_hidden, each) for each in of_many},
         }
 
     def state(self, _: Question) -> dict[str, Any]:
-        fresh = self._refresher
-        return {"version": self._store.version, "progress": fresh.progress, "fault": fresh.fault}
+        folder = self._folder
+        return {
+            "version": self._store.version,
+            "progress": self._refresher.progress,
+            "fault": self._refresher.fault,
+            "place": str(folder or self._store.name),
+            "command": folder and f"graphagent run --journal {shlex.quote(str(folder))} SCRIPT.py",
+        }
+
+    # Many runs
 
     def runs(self, asked: Question) -> dict[str, Any]:
-        store, query = self._store, asked.filter.query()
-        is_searching = store.is_searching(asked.filter.every_flow())
-        flows, flow = store.flows(asked.filter.every_flow()), asked.filter.flow
-        count = flows.total() if flow is None else flows[flow]
+        store, chosen = self._store, asked.filter
+        every_flow = self._query(replace(chosen, flow=None))
+        is_searching = store.is_searching(every_flow)  # first, or the last hits might be missed
+        flows, query = store.flows(every_flow), self._query(chosen)
+        count = flows.total() if chosen.flow is None else flows[chosen.flow]
         sort = asked.field and _summary_field(asked.field)
-        runs = store.summaries(
-            query, sort, descending=asked.descending, offset=asked.offset, limit=asked.limit
-        )
+        order = {"offset": asked.offset, "limit": asked.limit}
+        runs = store.summaries(query, sort, descending=asked.descending, **order)
         is_empty = not count and not is_searching
         return {
             "count": count,
             "flows": flows.most_common(MAX_FLOWS),
             "rows": list(map(run_row, runs)),
             "isSearching": is_searching,
-            "hints": self._store.hints(asked.filter.every_flow()) if is_empty else [],
+            "hints": [*store.hints(every_flow), *hints_for_text(chosen.find)] if is_empty else [],
             "notes": plain(store.warnings()[:5], MAX_NOTE),
         }
 
     def totals(self, asked: Question) -> dict[str, Any]:
-        store, query = self._store, asked.filter.query()
+        store, query = self._store, self._query(asked.filter)
         stats, flows = store.stats(query), store.flows(query.without_replays())
         totals = totals_view(stats)
+        if replays := store.count(query) - flows.total():
+            totals["notes"].append(f"Replays are listed, but are in no figure: {replays:,}.")
         if len(flows) == 1 or not stats.errors:
             return {"stats": totals, "errors": error_rows((name, stats) for name in flows)}
         if len(flows) > MAX_FLOWS_WITH_ERRORS:
@@ -124,11 +117,11 @@ class Answers:
         return {"stats": totals, "errors": errors}
 
     def flow(self, asked: Question) -> dict[str, Any]:
-        store, query = self._store, asked.filter.query()
-        stats = store.stats(query)
-        return {"stats": totals_view(stats), **flow_view(stats, store.edges(query))}
+        query = self._query(asked.filter)
+        return flow_view(self._store.stats(query), self._store.edges(query))
 
     def points(self, asked: Question) -> list[dict[str, Any]]:
+        query = self._query(asked.filter).without_replays()
         return [
             {
                 "id": run.run,
@@ -137,66 +130,119 @@ class Answers:
                 "seconds": run.duration,
                 "outcome": run_outcome(run),
             }
-            for run in self._store.summaries(asked.filter.query(), limit=MAX_POINTS)
+            for run in self._store.summaries(query, limit=MAX_POINTS)
         ]
 
-    def groups(self, asked: Question) -> dict[str, Any]:
-        field = _summary_field(asked.field or "name")
-        groups = self._store.groups(asked.filter.query(), field, asked.period)
-        shown = groups[-MAX_GROUPS:] if field in ("hour", "day") else groups[:MAX_GROUPS]
-        return {"count": len(groups), "groups": plain(shown)}
+    def trends(self, asked: Question) -> dict[str, Any]:
+        store, query = self._store, self._query(asked.filter)
+        fields = grouping_fields(store.fields())
+        field = _summary_field(asked.field or fields[0])
+        ends = (store.summaries(query, descending=last, limit=1) for last in (False, True))
+        starts = [run.start_ns for runs in ends for run in runs] or [0]
+        is_time = field in TIME_FIELDS
+        period = field if is_time else asked.period or usual_period(starts[-1] - starts[0])
+        groups = store.groups(query, field, None if is_time else period)
+        return trends_view(groups, field, period) | {
+            "fields": list(dict.fromkeys([*fields, field])),
+            "periods": [field] if is_time else list(TIME_FIELDS),
+        }
+
+    def sides(self, asked: Question) -> list[str]:
+        groups_by = partial(self._store.groups, self._query(asked.filter))
+        return likely_sides(self._store.fields(), groups_by)
+
+    # The filter box
 
     def fields(self, _: Question) -> list[str]:
         return self._store.fields()
 
-    def values(self, asked: Question) -> list[str]:
-        return self._store.values(checked_field(asked.field or ""), asked.text, asked.limit)
+    def meaning(self, asked: Question) -> dict[str, Any]:
+        return meaning_of(asked.text, self._store)
 
-    def gist(self, asked: Question) -> list[str]:
-        run = self._store.run(asked.run)
-        return gist_of(model_calls(run)) if run else []
+    def suggestions(self, asked: Question) -> list[dict[str, Any]]:
+        return suggestions_for(asked.text, self._store)
+
+    # One run
+
+    def gists(self, asked: Question) -> list[list[str]]:
+        runs = map(self._store.run, asked.runs)
+        return [gist_of(model_calls(without_credentials(run))) if run else [] for run in runs]
 
     def run(self, asked: Question) -> dict[str, Any] | None:
-        if (run := self._store.run(asked.run)) is None:
+        if (run := self._run_or_none(asked.run)) is None:
             return None
-        detail = run_detail(run, Allowance(MAX_TEXT, MAX_VALUE))
-        return {"row": run_row(summary_of(run)), "detail": detail}
+        detail = run_detail(joined_run(self._store, run), Allowance(MAX_TEXT, MAX_VALUE))
+        return {"row": hide_credentials(run_row(summary_of(run))), "detail": detail}
 
-    def advice(self, asked: Question) -> dict[str, Any]:
-        runs = self._remembered_runs(asked.filter, self._stamp(asked.filter))
-        return {"runs": len(runs), "advice": plain(graphagent_trace.advice(runs), MAX_NOTE)}
+    def request(self, asked: Question) -> str:
+        """As text, since the page would round a long number."""
+        for step in without_credentials(joined_run(self._store, self._run(asked.run))).steps:
+            if step.id == asked.step and step.input is not None:
+                return json.dumps(step.input, ensure_ascii=False, indent=2)
+        raise ValueError(f"step {asked.step} of that run has no recorded input")
 
-    def what_if(self, asked: Question) -> Any:
-        runs = self._remembered_runs(asked.filter, self._stamp(asked.filter))
-        return plain(graphagent_trace.what_if(runs, {asked.name: asked.factor}), MAX_NOTE)
-
-    def compare(self, asked: Question) -> dict[str, Any]:
-        sides = (self._latest_runs(side, *COMPARED) for side in (asked.filter, asked.other))
-        return diff_view(graphagent_trace.diff(*sides))
+    def download(self, asked: Question) -> str:
+        run = self._run(asked.run)
+        runs = map(without_credentials, [run, *self._store.called_by([run])])
+        return "".join(f"{to_otlp_json(each)}\n" for each in runs)
 
     def score(self, asked: Question) -> None:
-        run = self._store.run(asked.run)
-        if run is None:
-            raise ValueError(f"there is no run {asked.run!r}")
         if not asked.text.strip():
             raise ValueError("a score needs a value")
-        value = typed_score(asked.text)
+        run, value = self._run(asked.run), typed_score(asked.text)
         self._store.add_scores([new_score(run.trace_id, asked.name.strip(), value, run.id)])
 
-    def _stamp(self, chosen: Filter) -> object:
-        """Differs whenever the runs that match may."""
-        return self._store.version, self._store.count(chosen.query())
+    def unscore(self, asked: Question) -> None:
+        run = self._run(asked.run)
+        self._store.add_scores([removed_score(run.trace_id, asked.name, run.id)])
 
-    def _replayed_runs(self, chosen: Filter, _stamp: object) -> list[Run]:
-        return list(self._latest_runs(chosen, *REPLAYED))
+    # A sample of whole runs
 
-    def _latest_runs(self, chosen: Filter, most_runs: int, most_steps: int) -> Iterator[Run]:
-        """Those that have ended, unless none has."""
-        summaries = self._store.summaries(chosen.query(), limit=most_runs)
-        for summary in [run for run in summaries if run.duration is not None] or summaries:
-            if most_steps > 0 and (run := self._store.run(summary.run)):
-                most_steps -= len(run.steps)
-                yield run
+    def advice(self, asked: Question) -> dict[str, Any]:
+        return advice_view(self._sample(asked.filter))
+
+    def savings(self, asked: Question) -> dict[str, Any]:
+        return what_if_view(self._sample(asked.filter), {})
+
+    def what_if(self, asked: Question) -> dict[str, Any]:
+        return what_if_view(self._sample(asked.filter), {asked.name: asked.factor})
+
+    def compare(self, asked: Question) -> dict[str, Any]:
+        query = self._query(asked.filter)
+        queries = [side_query(text, query, self._store) for text in (asked.before, asked.after)]
+        return comparison_view(*map(self._side, queries))
+
+    def _query(self, chosen: Filter) -> Query:
+        return chosen.query(self._store)
+
+    def _run_or_none(self, any_id: str) -> Run | None:
+        """By its id, the start of that, or its trace's id."""
+        store, of_trace = self._store, Query(trace_id=any_id)
+        return store.run(any_id) or (store.latest(of_trace) if store.count(of_trace) else None)
+
+    def _run(self, any_id: str) -> Run:
+        if (run := self._run_or_none(any_id)) is None:
+            raise ValueError(f"there is no run {any_id!r}")
+        return run
+
+    def _sample(self, chosen: Filter) -> JoinedSample:
+        """The last is kept, since a view asks several questions of it."""
+        query, last = self._query(chosen), self._last_sample
+        stamp = query, self._store.version, self._store.count(query)
+        if last is None or last[0] != stamp:
+            last = self._last_sample = stamp, joined_sample(self._store, query)
+        return last[1]
+
+    def _side(self, query: Query) -> JoinedSample:
+        """One run is shown with those that it called. Many are compared as `diff` has them."""
+        runs, total = self._store.sample(query)
+        if total == 1:
+            runs = [without_credentials(joined_run(self._store, runs[0]))]
+        return JoinedSample(runs, sample_note(len(runs), total))
+
+
+def _with_credentials_hidden(answer: Answer, asked: Question) -> Any:
+    return hide_credentials(answer(asked))
 
 
 def _summary_field(field: str) -> str:

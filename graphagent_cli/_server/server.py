@@ -21,8 +21,9 @@ from graphagent_trace._files import make_folder
 from graphagent_trace._store.sources import open_store
 from graphagent_trace._store.store import StoreOptions
 
-from .answers import Answers, Question
+from .answers import Answers
 from .guard import Guard
+from .questions import Question
 from .receiver.routes import receiver_routes
 from .refresher import Refresher
 
@@ -61,7 +62,8 @@ def serve_page(
     with suppress(OSError):  # the receiver says so, if anything is ever sent
         make_folder(sources[0])
     with open_store(sources, StoreOptions(live=True)) as store, closing(Refresher(store)) as fresh:
-        app = Starlette(routes=[*_page_routes(Answers(store, fresh)), *receiving])
+        answers = Answers(store, fresh, sources[0].absolute() if receiving else None)
+        app = Starlette(routes=[*_page_routes(answers), *receiving])
         config = uvicorn.Config(
             Guard(app, allowed_hosts),
             loop="asyncio",

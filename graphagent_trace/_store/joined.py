@@ -31,12 +31,12 @@ def joined_run(store: Store, run: Run) -> Run:
 def joined_sample(store: Store, query: Query) -> JoinedSample:
     """No runs if none matches."""
     runs, total = store.sample(query)
-    note = None
-    if len(runs) < total:
-        # Or else a run would count by itself whenever its caller was not drawn.
-        if any(run.caller for run in runs):
-            outermost = store.sample(replace(query, outermost=True))
-            runs, total = outermost if outermost.runs else (runs, total)
-        if len(runs) < total:
-            note = f"An even sample of {len(runs):,} runs stands for all {total:,}."
-    return JoinedSample(join_calls([*runs, *store.called_by(runs)]), note)
+    # Or else a run would count by itself whenever its caller was not drawn.
+    if len(runs) < total and any(run.caller for run in runs):
+        outermost = store.sample(replace(query, outermost=True))
+        runs, total = outermost if outermost.runs else (runs, total)
+    return JoinedSample(join_calls([*runs, *store.called_by(runs)]), sample_note(len(runs), total))
+
+
+def sample_note(drawn: int, total: int) -> str | None:
+    return f"An even sample of {drawn:,} runs stands for all {total:,}." if drawn < total else None

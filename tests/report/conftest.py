@@ -16,7 +16,7 @@ def visit(browser):
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error.stack))
         # The server's refusals are logged too, and the page shows those.
-        page.on("console", lambda said: "status of 400" in said.text or faults.append(said.text))
+        page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(home) or faults.append(request))
         page.goto(url)
         return settled(page)

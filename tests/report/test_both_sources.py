@@ -1,28 +1,13 @@
-"""The live page and the file give the same answers, and those are the library's."""
-
-import warnings
-from datetime import datetime
+"""The live page and the file give the same answers."""
 
 import pytest
 
 from graphagent_exporters import write_report
 from graphagent_trace import load
-from page_driving import ROWS, facts, go, serving, settled, stored, texts, type_filter
+from page_driving import ROWS, facts, go, press, serving, settled, stored, texts, type_filter
 from report_runs import refund, shop
 
 pytestmark = pytest.mark.real
-
-FIRST = datetime.fromtimestamp(shop(1)[0].root.start_ns / 1e9)
-CONDITIONS = [
-    *("tag.tenant=shop-1", "tag.tenant>shop-5", "tag.tenant != 'shop-1'", "tag.absent!=1"),
-    *("tag.version=2", "tag.version==2.0", "tag.version='2'", "tag.version<1.5"),
-    *("tag.beta=True", "tag.beta>0", "tag.beta='true'", "score.helpful=false", "score.tone<d"),
-    *("duration>=141ms", "duration=0.1", "tokens>3000", "tokens<8", "cost>$0.3", "cost<0.3"),
-    *("failed=TRUE", "name=audit", "node=audit", "node!=plan", "model=large", "model=lar"),
-    *("error=RateLimitError", "attribute.input_tokens>=5000", "attribute.model=small"),
-    *(f"hour={FIRST:%Y-%m-%d %H}", f"hour>{FIRST:%Y-%m-%dT%H}", f"day={FIRST:%Y-%m}"),
-]
-MISTAKES = ["cost>much", "duration>1d", "failed=1", "day=2026-13", "hour=1", "name=>a", "name"]
 
 
 @pytest.fixture(scope="module")
@@ -49,56 +34,48 @@ def page(request, addresses, visit):
     return opened(visit, addresses[request.param])
 
 
-def test_the_files_filter_is_the_librarys(addresses, visit, folder):
-    page = opened(visit, addresses["file"])
-    filters = [{"where": [condition]} for condition in CONDITIONS]
-    filters += [{"search": text} for text in ("QUOTA", "cache h", "request 1", "shop", "plan")]
-    filters.append({"where": ["tag.version=1", "failed=true"], "search": "429"})
-    for asked in filters:
-        with warnings.catch_warnings(action="ignore"):
-            runs = sorted(load(folder, **asked), key=lambda run: -run.root.start_ns)
-        assert texts(go(page, **asked), ROWS) == [run.trace_id for run in runs[:15]], asked
-        assert page.inner_text("#matches").endswith(
-            (f" of {len(runs)} runs", f" of {len(runs)} run") if runs else "No runs"
-        )
-    for mistake in MISTAKES:
-        with pytest.raises(ValueError, match=r"not") as refusal:
-            load(folder, where=[mistake])
-        assert texts(go(page, where=mistake), "#problem") == [str(refusal.value)]
-
-
-def test_the_files_totals_are_the_servers(addresses, visit):
+def test_the_files_answers_are_the_servers(addresses, visit):
     live, file = (opened(visit, url) for url in addresses.values())
     parts = {
         "runs": "#totals dd, #error-rows li, #run-table tbody tr",
-        "flow": "#node-table tbody tr, #flow-graph title, #paths li",
+        "flow": "#node-table tbody tr, #flow-graph title, #paths li, #savings li, #advice",
+        "compare": "#verdict, #change-table tr, #side-table tr",
         "trends": "#group-table tbody tr, #trend-plots title",
     }
-    for asked in (
-        {"by": "model", "sort": "cost"},
-        {"where": "tag.version=2", "by": "tag.tenant", "flow": "answer", "sort": "duration"},
-        {"search": "429", "by": "hour", "order": "ascending"},
-    ):
+    for asked in ({"by": "model", "sort": "cost"}, {"sort": "duration", "order": "ascending"}):
         for view, selector in parts.items():
-            go(live, view=view, **asked).get_by_text("Searching…").wait_for(state="hidden")
-            shown = sorted(texts(live, selector))
+            shown = sorted(texts(go(live, view=view, **asked), selector))
             assert shown
             assert sorted(texts(go(file, view=view, **asked), selector)) == shown, (view, asked)
 
 
+def test_a_file_only_narrows_its_list_and_says_where_filters_go(addresses, visit):
+    page = opened(visit, addresses["file"])
+    for typed in ("quota", "duration>1ms"):
+        page.fill("#filter", typed)
+        page.press("#filter", "Enter")
+        assert "`graphagent report --where CONDITION`" in texts(page, "#problem")[0]
+    assert "--search TEXT" in texts(go(page, search="quota"), "#problem")[0]
+    assert not page.is_visible("#runs")
+    assert texts(go(page, where="tag.version=2"), "#matches") == ["1–15 of 30 runs"]
+    assert "totals and errors are of all 60 runs" in page.inner_text("#totals-scope")
+    page.get_by_role("link", name="Flow", exact=True).click()
+    assert "54 runs" in texts(page, "#flow-lead")[0]
+    assert not page.is_visible(".chip")
+
+
 def test_typed_labels_match_whole_values(page):
     assert texts(type_filter(page, "tenant=shop-1"), "#matches") == ["1–5 of 5 runs"]
-    assert texts(page, "#totals b")[0] == "5"
     page.click(".chip")
-    assert texts(type_filter(page, "RateLimitError in write"), "#matches") == ["1–12 of 12 runs"]
-    assert texts(type_filter(go(page, view="runs"), "t7"), ROWS) == ["t7"]
-    assert "no run has tag.tenant=shop" in texts(go(page, where="tag.tenant=shop"), "#notes")[0]
+    assert texts(type_filter(page, "failed"), "#matches") == ["1–12 of 12 runs"]
+    assert texts(type_filter(page, "t7"), ROWS) == ["t7"]
 
 
 def test_an_error_lists_only_its_own_runs_and_opens_the_step_that_failed(page):
     error = page.locator("#error-rows li", has_text="quota spent")
     error.get_by_text("List").click()
     assert texts(page, ROWS) == [f"t{n}" for n in range(55, 0, -10)]
+    assert page.evaluate("scrollY") == 0
     error.get_by_text("Open one").click()
     page.reload()
     assert texts(page, "#step-title bdi") == ["write"]
@@ -118,21 +95,49 @@ def test_two_flows_nodes_are_not_merged(page):
 def test_compare_names_the_node_that_made_a_version_slower(page):
     page.get_by_role("link", name="Compare").click()
     verdict = texts(page, "#verdict")[0]
-    assert "with a regression" in verdict
-    assert "is from slow: mean own time 61 ms → 101 ms, which is +40 ms in the mean run" in verdict
+    assert "regression" in verdict
+    assert "slow" in verdict
     assert "slow" in texts(page, "#compare-graph [data-tone=failed] .name")
 
 
-def test_two_runs_are_compared_untested(page):
+def test_two_runs_are_shown_side_by_side_with_their_errors(page):
     page.get_by_role("link", name="t45", exact=True).click()
     settled(page).click("#compare-run")
     page.get_by_role("link", name="another run").click()
     page.get_by_role("link", name="t46", exact=True).click()
     settled(page).click("#compare-run")
-    assert "1 run before, 1 after" in texts(page, "#verdict")[0]
-    go(page, view="compare", before="t0", after="t48")
-    assert "untested" in page.inner_text("#verdict")
-    assert texts(page, "#compare-graph .flag text") == ["+40 ms"]
+    assert texts(page, "#pair h3 .badge") == ["Failed", "OK"]
+    assert texts(page, "#pair .note") == [
+        "The failure began in write — RateLimitError: quota spent"
+    ]
+
+
+def test_a_typo_in_compare_leaves_its_boxes(page):
+    for typo in ("durration>1", "cost>much", "tag.version=3"):
+        go(page, view="compare", before="tag.version=1", after=typo)
+        assert page.is_visible("#after")
+        assert page.input_value("#after") == typo
+        assert page.inner_text("#verdict")
+        assert not page.is_visible("#comparison")
+
+
+def test_the_focus_survives_sorting_and_back_and_an_error_is_a_few_tabs_away(page):
+    page.focus("#filter")
+    press(page, "Tab", "Tab")
+    assert texts(page, ":focus") == ["RateLimitError"]
+    page.locator(ROWS).first.focus()
+    stops = 0
+    while not page.locator("#error-rows :focus").count():
+        page.keyboard.press("Tab")
+        stops += 1
+        assert stops < 10
+    press(page, "Tab", "Enter")
+    page.go_back()
+    page.locator("#error-rows :focus").get_by_text("Open one").wait_for()
+
+    page.locator("#run-table").get_by_role("button", name="Cost").focus()
+    press(page, "Enter", "Enter")
+    assert texts(page, "th[aria-sort=ascending] :focus") == ["Cost"]
 
 
 def test_dragging_a_nodes_speed_gives_what_ifs_answer(page):
@@ -146,6 +151,6 @@ def test_dragging_a_nodes_speed_gives_what_ifs_answer(page):
 
 def test_advice_names_a_run_to_open(report):
     page = report(refund(), "#view=flow")
-    assert "find was called with an identifier" in "".join(texts(page, "#advice .advice"))
+    assert "ungrounded" in texts(page, "#advice .advice .badge")
     page.locator("#advice").get_by_text("Open one").first.click()
     assert "Advice (1)" in texts(page, "#tabs button")

@@ -96,9 +96,9 @@ def test_it_serves_no_file(address, folder):
         ("runs", "{", 400, "truncated"),
         ("runs", '{"limit": -1}', 400, "limit"),
         ("runs", '{"filter": {"where": ["durration>1"]}}', 400, "did you mean duration"),
-        ("groups", '{"field": "attribute.x"}', 400, "cannot sort or group"),
+        ("trends", '{"field": "attribute.x"}', 400, "cannot sort or group"),
         ("score", '{"run": "none", "name": "a", "text": "1"}', 400, "there is no run"),
-        ("compare", '{"filter": {"flow": "none"}}', 400, "no runs"),
+        ("compare", '{"before": "name=none", "after": "x"}', 400, "no run matches name=none"),
         ("_matches", "{}", 404, "no such question"),
     ],
 )

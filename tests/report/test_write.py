@@ -23,8 +23,21 @@ def embedded(path):
     return {name: json.loads(text) for name, text in found}
 
 
+def rows(path):
+    data = embedded(path)["data"]
+    return [dict(zip(data["columns"], row, strict=True)) for row in data["rows"]]
+
+
+def answer(path, *question):
+    return next(found for asked, found in embedded(path)["data"]["answers"] if asked == [*question])
+
+
 def traces_in_detail(path):
-    return {row[1] for row in embedded(path)["data"]["runs"]["rows"] if row[6] is not None}
+    return {row["traceId"] for row in rows(path) if row["detail"] is not None}
+
+
+class Tags(dict):
+    """Unlike a dict, it can be referred to weakly."""
 
 
 @pytest.fixture
@@ -50,18 +63,15 @@ def test_a_long_stream_keeps_the_telling_runs_and_counts_all(path):
     kept = traces_in_detail(path)
     assert len(kept) == 4000  # there is room for them all
     assert {f"ticket-{number}" for number in (*special, 2, 3998, 3999)} <= kept
-    data = embedded(path)["data"]
+    data = answer(path, "flow", "answer")
     assert (data["stats"]["runs"], data["stats"]["failed_runs"]) == (4000, 1001)
-    assert len(data["runs"]["rows"]) == 4000
+    assert len(rows(path)) == 4000
     assert ["plan", "quick", "next", "", 4000] in data["edges"]
     assert ["slow", "write", "next", "", 3999] in data["edges"]
 
 
 @pytest.mark.real
 def test_runs_are_let_go_as_the_stream_passes(path):
-    class Tags(dict):
-        """Unlike a dict, it can be referred to weakly."""
-
     alive = weakref.WeakValueDictionary()
     template = nest(1000)
     most = 0
@@ -86,9 +96,8 @@ def test_the_list_holds_the_latest_runs_and_those_in_detail(path):
             yield replace(diamond(), id=str(number), trace_id=str(number), steps=(only,), logs=())
 
     write_report(runs(), path)
-    data = embedded(path)["data"]
-    listed = {row[1] for row in data["runs"]["rows"]}
-    assert data["stats"]["runs"] == 21_000
+    listed = {row["traceId"] for row in rows(path)}
+    assert answer(path, "totals", None)["stats"]["runs"] == 21_000
     assert listed == {str(number) for number in range(1000, 21_000)} | traces_in_detail(path)
     assert "7" in listed
 
@@ -136,7 +145,7 @@ async def test_a_state_stands_for_all_of_its_runs(path):
         await Flow([node("a")]).run("a", state)
     for source in (state, [state]):
         write_report(source, str(path))
-        assert embedded(path)["data"]["stats"]["runs"] == 2
+        assert answer(path, "totals", None)["stats"]["runs"] == 2
 
 
 def test_a_failed_write_leaves_the_old_report(path):

@@ -2,12 +2,14 @@
 
 from itertools import islice
 from typing import Any
+from zlib import crc32
 
 from graphagent_trace import Run
 from graphagent_trace._content.apis.chat import parsed, parts_of
-from graphagent_trace._content.calls import Call, model_calls, tool_uses
-from graphagent_trace._content.messages import Turn, conversations_of, readable
+from graphagent_trace._content.calls import Call, meaning, model_calls, tool_uses
 from graphagent_trace._content.origins import origins_by_step, ungrounded
+from graphagent_trace._content.state import write_effects
+from graphagent_trace._content.transcript import Entry, transcripts
 
 from .text import Allowance, clipped, without_blanks
 
@@ -25,6 +27,7 @@ class Talk:
         origins: By a tool's step id, ``[pointer, step, message]`` for each argument's value.
             The step is None if nothing earlier held the value.
         made_up: Each identifier that a model passed to a tool though nothing earlier held it.
+        effects: As `write_effects` gives them.
         gist: As `gist_of` gives it.
         left_out: How many turns there was no room for.
     """
@@ -35,6 +38,7 @@ class Talk:
         self.origins: dict[int, list[Any]] = {}
         self.made_up: list[dict[str, Any]] = []
         self.calls: set[int] = set()
+        self.effects: dict[int, Any] = {}
         self.gist: list[str] = []
         self.left_out = 0
         if any(step.input is not None or step.output is not None for step in run.steps):
@@ -42,19 +46,19 @@ class Talk:
 
     def _read(self, run: Run) -> None:
         calls = model_calls(run)
-        self.calls = {call.step.id for call in calls}
+        self.effects = write_effects(run)
         self.gist = gist_of(calls)
         uses = tool_uses(run, calls)
         self._ran = {(u.call.step.id, str(u.part.get("id"))): u.step.id for u in uses if u.step}
         room = MAX_TURNS
-        for conversation in conversations_of(run):
-            turns = conversation.turns[:room]
-            room -= len(turns)
-            self.left_out += len(conversation.turns) - len(turns)
-            if turns:
-                shown = [self._turn(turn) for turn in turns]
-                tools = self._allowance.data(conversation.calls[-1].tools)
-                self.conversations.append({"turns": shown, "tools": tools})
+        for entries, made in transcripts(run):
+            self.calls.update(call.step.id for call in made)
+            kept = entries[:room]
+            room -= len(kept)
+            self.left_out += len(entries) - len(kept)
+            if kept:
+                turns = [self._turn(entry) for entry in kept]
+                self.conversations.append({"turns": turns, **self._about(made)})
 
         ran = set(self._ran.values())
         tools_run = [step for step in run.steps if step.id in ran or step.operation == "tool"]
@@ -68,15 +72,25 @@ class Talk:
             for step, tool, pointer, value in ungrounded(run)[:MAX_ARGUMENTS]
         ]
 
-    def _turn(self, turn: Turn) -> dict[str, Any]:
-        message = readable(turn.message)
-        parts = [self._part(turn, part) for part in message["parts"][:MAX_PARTS]]
+    def _about(self, calls: list[Call]) -> dict[str, Any]:
+        return {
+            "calls": [call.step.id for call in calls[:MAX_TURNS]],
+            "tools": self._allowance.data(calls[-1].tools if calls else []),
+            "schema": self._allowance.data(calls[-1].output_schema if calls else None),
+        }
+
+    def _turn(self, entry: Entry) -> dict[str, Any]:
+        """``key`` is the same wherever the message stands, so that history can be traced."""
+        turn, message = entry.turn, entry.turn.message
+        parts = [self._part(entry, part) for part in message["parts"][:MAX_PARTS]]
         if more := len(message["parts"]) - len(parts):
             parts.append({"type": "text", "content": f"…[{more:,} more parts, left out]…"})
         finish = message.get("finish_reason")
         fields = {
             "role": clipped(str(message["role"])),
-            "step": turn.step.id,
+            "kind": entry.kind,
+            "key": crc32(ascii(meaning(message)).encode()),
+            "step": entry.own_step and entry.own_step.id,
             "call": turn.call.id,
             "position": turn.position,
             "isReply": turn.is_reply,
@@ -84,10 +98,12 @@ class Talk:
         }
         return {**without_blanks(fields), "parts": parts}
 
-    def _part(self, turn: Turn, part: dict[str, Any]) -> dict[str, Any]:
+    def _part(self, entry: Entry, part: dict[str, Any]) -> dict[str, Any]:
         shown = {clipped(str(k)): self._allowance.data(value) for k, value in part.items()}
         if part["type"] == "tool_call":
-            shown["step"] = self._ran.get((turn.step.id, str(part.get("id"))))
+            step_id = entry.turn.step.id
+            asked_for = self._ran.get((step_id, str(part.get("id"))))
+            shown["step"] = step_id if entry.kind == "tool" else asked_for
         return shown
 
 

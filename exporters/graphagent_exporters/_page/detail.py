@@ -11,6 +11,7 @@ from graphagent_trace._analysis.view.run_view import RunView
 
 from .conversation import Talk, content_of
 from .overview import MAX_NOTE
+from .rows import spend_view
 from .run_graph import RunGraph
 from .text import Allowance, as_text, clipped, plain, without_blanks
 
@@ -78,6 +79,7 @@ class _Detail:
             ],
             "origin": origin.id if origin else None,
             "caller": run.caller and plain([run.caller["run"], run.caller["id"]]),
+            "whole": {"steps": len(run.steps), **spend_view(self.view.spend)},
             "notes": self._notes(len(edges)),
             "conversations": self.talk.conversations,
             "madeUp": self.talk.made_up,
@@ -92,7 +94,6 @@ class _Detail:
         facts = {
             "Expression": step.expr,
             "Service": step.service,
-            "Note": "; ".join(view.remarks(step)),
             "Reads": ", ".join(step.reads),
             "Writes": ", ".join(step.writes),
         }
@@ -122,6 +123,8 @@ class _Detail:
             "critical": view.critical_seconds(step) or None,
             "segments": [(self._time(s.start_ns), self._time(s.end_ns)) for s in longest],
             "error": error or None,
+            "service": self._entered_service(step),
+            "remarks": [self._text(remark, 500) for remark in view.remarks(step)],
             "facts": [(term, self._text(text, 500)) for term, text in facts.items() if text],
             "attributes": self._attributes(step.attributes),
             "waits": [
@@ -131,6 +134,7 @@ class _Detail:
             "moreWaits": len(waits) > MAX_WAITS and len(waits) - MAX_WAITS,
             "blocking": step.blocking or None,
             "usage": usage and {key: value for key, value in plain(usage).items() if value},
+            "effects": self.talk.effects.get(step.id),
             "origins": self.talk.origins.get(step.id),
         }
         content = {"input": step.input, "output": step.output} if not is_call else {}
@@ -139,6 +143,12 @@ class _Detail:
             for key, value in content.items()
             if value is not None
         }
+
+    def _entered_service(self, step: Step) -> str | None:
+        """Its service, if that is not its parent's."""
+        parent = self.view.parent(step)
+        is_entry = parent is not None and step.service != parent.service
+        return clipped(step.service) if is_entry and step.service else None
 
     def _wait(self, wait: Wait) -> dict[str, Any]:
         fields = plain(wait)

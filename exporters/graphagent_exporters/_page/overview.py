@@ -10,25 +10,17 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from graphagent_trace._analysis.failures import cause_key
-from graphagent_trace._model.index import RunIndex
+from graphagent_trace._model.index import FlowEdge
 
 from .text import clipped, plain
 
 if TYPE_CHECKING:
-    from graphagent_trace import Diff, Stats
+    from graphagent_trace import Stats
 
 MAX_NODES = 120
 MAX_EDGES = 300
 MAX_PATHS = 5
-MAX_CHANGES = 100
 MAX_NOTE = 1000
-
-NamedEdge = tuple[str, str, str, str | None]
-"""The names of its source and its target, its kind, and any action."""
-
-
-def named_edges(index: RunIndex) -> Counter[NamedEdge]:
-    return Counter((e.source.node, e.target.node, e.kind, e.action) for e in index.edges())
 
 
 def totals_view(stats: Stats) -> dict[str, Any]:
@@ -36,7 +28,7 @@ def totals_view(stats: Stats) -> dict[str, Any]:
     return {**plain(brief), "notes": plain(stats.notes, MAX_NOTE)}
 
 
-def flow_view(stats: Stats, taken: Counter[NamedEdge]) -> dict[str, Any]:
+def flow_view(stats: Stats, taken: Counter[FlowEdge]) -> dict[str, Any]:
     """The nodes, edges and paths of one flow's runs."""
     # A node that fails has a place, however little time it takes.
     failing = nlargest(MAX_NODES // 3, stats.nodes, key=lambda n: n.failure_rate * n.count)
@@ -46,6 +38,7 @@ def flow_view(stats: Stats, taken: Counter[NamedEdge]) -> dict[str, Any]:
     edges = [edge for edge in taken if edge[0] in names and edge[1] in names]
     commonest = set(nlargest(MAX_EDGES, edges, key=taken.__getitem__))
     return {
+        "stats": totals_view(stats),
         "nodes": plain(nodes),
         "nodeCount": len(stats.nodes),
         "edges": plain([(*e[:3], e[3] or "", taken[e]) for e in edges if e in commonest]),
@@ -67,11 +60,3 @@ def error_rows(flows: Iterable[tuple[str, Stats]]) -> list[dict[str, Any]]:
         for error in stats.errors
     ]
     return sorted(rows, key=lambda row: -row["count"])
-
-
-def diff_view(found: Diff) -> dict[str, Any]:
-    notes = list(found.notes)
-    if len(found.changes) > MAX_CHANGES:
-        notes.append(f"Of {len(found.changes):,} changes, the {MAX_CHANGES} largest are shown.")
-    brief = structs.replace(found, changes=found.changes[:MAX_CHANGES])
-    return {**plain(brief), "notes": plain(notes, MAX_NOTE)}

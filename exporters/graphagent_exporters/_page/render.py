@@ -10,13 +10,11 @@ from jinja2 import Environment, StrictUndefined
 
 _STYLES = ("page.css", "pictures.css", "reading.css")
 # The scripts share one scope, so that a single file can hold them with no build step.
-_FIRST_SCRIPTS = ("dom.js", "words.js", "address.js", "tallies.js")
-_LIVE_SCRIPTS = ("live_source.js",)
-_FILE_SCRIPTS = ("file_filter.js", "file_totals.js", "file_source.js")
+_FIRST_SCRIPTS = ("dom.js", "words.js", "address.js")
 _VIEW_SCRIPTS = (
     *("layout.js", "graph.js", "plots.js", "filter_bar.js", "runs.js", "nodes.js", "flow.js"),
     *("compare.js", "trends.js", "values.js", "conversation.js", "timeline.js", "step.js"),
-    *("run_graph.js", "run.js", "main.js"),
+    *("scores.js", "session.js", "run_graph.js", "run.js", "main.js"),
 )
 
 
@@ -27,8 +25,8 @@ class Document(NamedTuple):
 
 def render_page(data: str | None = None, details: Sequence[str] = ()) -> Document:
     """A file's page, given the JSON of its data and of its runs; otherwise the live one."""
-    source = _LIVE_SCRIPTS if data is None else _FILE_SCRIPTS
-    style, script = _read(*_STYLES), _read(*_FIRST_SCRIPTS, *source, *_VIEW_SCRIPTS)
+    source = "live_source.js" if data is None else "file_source.js"
+    style, script = _read(*_STYLES), _read(*_FIRST_SCRIPTS, source, *_VIEW_SCRIPTS)
     policy = (
         "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
         f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"

@@ -5,6 +5,8 @@ from typing import Any
 
 from graphagent_trace._analysis.failures import Cause
 from graphagent_trace._analysis.summary import RunSummary
+from graphagent_trace._analysis.usage.spend import Spend
+from graphagent_trace._schema.credentials import hide_credentials
 
 from .text import as_text, clipped, plain
 
@@ -13,7 +15,7 @@ MAX_CAUSES = 16
 
 
 def run_row(run: RunSummary) -> dict[str, Any]:
-    spend = run.spend
+    tags = hide_credentials(run.tags)
     return {
         "id": run.run,
         "traceId": clipped(run.trace_id),
@@ -23,13 +25,21 @@ def run_row(run: RunSummary) -> dict[str, Any]:
         "partial": run.partial,
         "outcome": run_outcome(run),
         "name": clipped(run.name),
-        "tags": [(clipped(k), clipped(as_text(v))) for k, v in islice(run.tags.items(), MAX_TAGS)],
+        "tags": [(clipped(k), clipped(as_text(v))) for k, v in islice(tags.items(), MAX_TAGS)],
         "scores": plain(list(islice(run.scores.items(), MAX_TAGS))),
         "causes": _distinct_causes(run.causes),
+        "caller": run.caller and clipped(run.caller["run"]),
+        **spend_view(run.spend),
+    }
+
+
+def spend_view(spend: Spend) -> dict[str, Any]:
+    return {
         "tokens": spend.tokens,
         "cost": spend.known_cost,
         "estimated": spend.cost_estimated,
         "unpriced": bool(spend.unpriced_models),
+        "unreported": bool(spend.unreported_models),
     }
 
 

@@ -1,7 +1,7 @@
 // The address holds all that the page shows, so that a link, Back and a reload each bring it back.
 
 const VIEWS = ["runs", "flow", "compare", "trends"];
-const FILTER_KEYS = ["search", "flow", "cause", "trace", "id"];
+const FILTER_KEYS = ["find", "search", "flow", "cause", "trace", "id"];
 
 /** `where` is a list. Every other value is text, or undefined. */
 function readAddress() {
@@ -47,8 +47,9 @@ const toRun = (run, step = null) => ({ run, step, tab: step !== null && "step" }
 const toList = (changes) => ({ view: "runs", ...OUT_OF_RUN, ...FIRST_PAGE, ...changes });
 const andWhere = (...conditions) => [...new Set([...readAddress().where, ...conditions])];
 
-/** A link to the runs that match the present filter and also a condition. */
+/** A link to the runs that match the filter and also a condition, if the source can list them. */
 function narrowingLink(condition, ...children) {
+  if (!source.canList(condition)) return html("span", {}, children);
   const changes = {
     ...toList(),
     get where() {

@@ -1,85 +1,39 @@
-// The Compare view: two sets of runs, or two runs, with what `diff` found drawn on their graph.
+// The Compare view: two sets of runs, or two runs, with what differs drawn on their graph.
 
-const VERSION_TAG = /version|release|commit|build|variant|prompt|experiment|model/i;
-
-/** Conditions worth offering as sides: the values of each tag that has few, likeliest first. */
-async function likelySides(ask) {
-  const tags = (await ask("fields"))
-    .filter((field) => /^tag\.[\w.\-/:]+$/.test(field) && !field.endsWith(".id"))
-    .sort((a, b) => VERSION_TAG.test(b) - VERSION_TAG.test(a));
-  const sides = await Promise.all(
-    [...tags.slice(0, 6), "day"].map(async (field) =>
-      (await ask("values", { field, limit: 30 }))
-        .sort((a, b) => a.localeCompare(b, "en", { numeric: true }))
-        .map((value) => equalTo(field, value)),
-    ),
-  );
-  return sides.filter((values) => values.length > 1 && values.length < 30);
-}
-
-/** The two sides that began last, the earlier first. */
-async function latestTwo(ask, filter, sides) {
-  const begun = await Promise.all(
-    sides.map(async (side) => {
-      const narrowed = { ...filter, where: [...filter.where, side] };
-      const { rows } = await ask("runs", { filter: narrowed, descending: false, limit: 1 });
-      return rows.map((first) => [first.start, side]);
-    }),
-  );
-  const inOrder = begun.flat().sort((a, b) => a[0] - b[0]);
-  return inOrder.length < 2 ? [] : inOrder.slice(-2).map(([, side]) => side);
-}
-
-/** An id stands alone. A condition narrows the filter. */
-async function sideFilter(ask, filter, text) {
-  const parts = CONDITION.exec(text);
-  if (parts) {
-    const condition = fullField(parts[1], await ask("fields")) + parts[2] + parts[3].trim();
-    return { ...filter, where: [...filter.where, condition] };
-  }
-  const { count } = await ask("runs", { filter: { where: [], trace: text }, limit: 0 });
-  return count ? { where: [], trace: text } : { where: [], id: text };
-}
-
-async function showCompareView(address, ask, { flow }) {
-  const filter = { ...filterOf(address), flow };
-  const offered = await likelySides(ask);
-  redraw(byId("sides"), offered, () =>
+async function showCompareView(address, ask, { filter }) {
+  const { before = "", after = "" } = address;
+  for (const [id, text] of Object.entries({ before, after }))
+    redraw(byId(id), text, () => (byId(id).value = text));
+  const shown = showComparison(ask, filter, before, after);
+  const offered = ask("sides", { filter }, { isSlow: true }).catch((error) => {
+    if (error instanceof Overtaken) throw error;
+    return [];
+  });
+  const [sides] = await Promise.all([offered, shown]);
+  redraw(byId("sides"), sides, () =>
     fill(
       byId("sides"),
-      offered.flat().map((each) => option(each)),
+      sides.toReversed().map((each) => option(each)),
     ),
   );
-  let texts = [address.before ?? "", address.after ?? ""];
-  if (address.before === undefined && address.after === undefined && offered.length) {
-    const [before, after] = await latestTwo(ask, filter, offered[0]);
-    if (after) return go({ before, after }, { replace: true });
-  }
-  ["before", "after"].forEach((id, at) =>
-    redraw(byId(id), texts[at], () => (byId(id).value = texts[at])),
-  );
-  const refuse = (text) => {
-    byId("comparison").hidden = true;
-    redraw(byId("verdict"), text, () => fill(byId("verdict"), note("quiet", paragraph(text))));
-    fill(byId("compare-notes"));
-  };
-  if (!texts.every(Boolean))
-    return refuse("Name both sides, or open a run and choose “Compare” there.");
+  if (!("before" in address || "after" in address) && sides.length > 1)
+    throw leaveFor({ before: sides.at(-2), after: sides.at(-1) });
+}
 
-  const filters = await Promise.all(texts.map((text) => sideFilter(ask, filter, text)));
-  const sides = await Promise.all(filters.map((each) => ask("flow", { filter: each })));
-  const empty = sides.findIndex((side) => !side.stats.runs);
-  if (empty >= 0) return refuse(`No run matches ${texts[empty]}.`);
-  const question = { filter: filters[0], other: filters[1] };
-  const found = (await ask("compare", question, { isSlow: true })) ?? untestedDiff(sides, texts);
-  byId("comparison").hidden = false;
-  redraw(byId("verdict"), [found, sides, texts], () => drawVerdict(found, sides));
-  redraw(byId("comparison"), [found, sides], () => drawComparison(found, sides));
-  const isSample = found.before_runs + found.after_runs < sum(sides, (side) => side.stats.runs);
-  const all = sides.map((side) => whole(side.stats.runs)).join(" and ");
-  const which = source.isLive ? "the latest" : "a sample";
-  const sampled = `The changes rest on ${which} of the ${all} runs. The means cover them all.`;
-  fill(byId("compare-notes"), remarks([...(isSample ? [sampled] : []), ...found.notes]));
+async function showComparison(ask, filter, before, after) {
+  const unnamed = new Error("Name both sides, or open a run and choose “Compare” there.");
+  const question = { filter, before, after };
+  const asked =
+    before && after ? ask("compare", question, { isSlow: true }) : Promise.reject(unnamed);
+  const found = (await asked.catch(showRefusalIn(byId("verdict")))) ?? { notes: [] };
+  const runs = found.pair && (await Promise.all(found.pair.map((run) => ask("run", { run }))));
+  byId("pair").hidden = !runs;
+  byId("comparison").hidden = !found.sides;
+  fill(byId("compare-notes"), remarks(found.notes));
+  if (found.diff) redraw(byId("verdict"), found, () => drawVerdict(found));
+  if (runs) redraw(byId("verdict"), found, () => drawDifferences(found));
+  if (runs) redraw(byId("pair"), runs, () => fill(byId("pair"), runs.map(sideOfPair)));
+  if (found.sides) redraw(byId("comparison"), [found, runs], () => drawComparison(found, runs));
 }
 
 /** By name: each node's mean time, and how often it ran in a run. */
@@ -92,40 +46,11 @@ function meansOf({ nodes, stats }) {
   return new Map(means);
 }
 
-/** Where a file has no findings of `diff`: the nodes that came, went, or moved by a tenth. */
-function untestedDiff(sides, texts) {
-  const [old, next] = sides.map(meansOf);
-  const change = (node, kind, before, after) => {
-    return { node, kind, before, after, source: null, name: null, statistic: "mean" };
-  };
-  const moves = (node, before, after) =>
-    Math.abs(after - before) >= Math.max(0.001, 0.1 * Math.min(before, after))
-      ? [change(node, "time", before, after)]
-      : [];
-  const ofNodes = [...new Set([...old.keys(), ...next.keys()])].flatMap((node) => {
-    const [before, after] = [old.get(node), next.get(node)];
-    if (before && after) return moves(node, before.seconds, after.seconds);
-    return [change(node, after ? "added" : "removed", before?.calls ?? 0, after?.calls ?? 0)];
-  });
-  const size = (each) => (each.kind === "time" ? Math.abs(each.after - each.before) : 0);
-  const ofRuns = moves(null, ...sides.map((side) => side.stats.latency?.mean));
-  const [before, after] = texts.map((text, at) => shellWord(text, at ? "AFTER" : "BEFORE"));
-  const command = `graphagent diff ${before} ${after}`.replaceAll(" tag.", " ");
-  return {
-    before_runs: sides[0].stats.runs,
-    after_runs: sides[1].stats.runs,
-    tested: false,
-    changes: [...ofRuns, ...ofNodes.sort((a, b) => size(b) - size(a))],
-    notes: [`A file cannot test these differences. \`${command}\` or \`graphagent ui\` can.`],
-  };
-}
-
 /** `{what, before, after, tone}`, in words. */
 function changeInWords({ kind, node, statistic, name, before, after }) {
   const times = (count) => `${threeDigits(count)}×`;
   const [what, format, isMoreWorse] = {
     latency: [`${statistic} ${node === null ? "latency" : "own time"}`, duration, true],
-    time: ["mean time", duration, true],
     tokens: [`${statistic} tokens`, short, true],
     cost: [`${statistic} cost`, dollars, true],
     failures: ["failures", percent, true],
@@ -142,38 +67,13 @@ function effectInWords({ latency_effect: seconds, failure_effect: share }) {
   return effects.filter(Boolean).join(", ");
 }
 
-function drawVerdict(found, sides) {
-  const { changes, tested, regression, before_runs: before, after_runs: after } = found;
-  let verdict = `${counted(changes.length, "difference")}, untested`;
-  if (!changes.length) verdict = tested ? "No change beyond noise" : "No difference";
-  else if (tested) {
-    const worse = regression ? "with a regression" : "no regression in time or failures";
-    verdict = `${counted(changes.length, "change")}, ${worse}`;
-  }
-  const weight = (change) => Math.abs(change.latency_effect ?? change.after - change.before);
-  const [chief] = changes
-    .filter((each) => each.node !== null && (each.latency_effect || each.kind === "time"))
-    .sort((a, b) => weight(b) - weight(a));
-  const sentence = (change) => {
-    const { what, before, after } = changeInWords(change);
-    const effect = change.latency_effect && `, which is ${effectInWords(change)} in the mean run`;
-    const callers = sides[1].edges
-      .filter(([, to, kind]) => kind === "call" && to === change.node)
-      .map(([from]) => quoted(from));
-    return [
-      " The largest effect on time is from ",
-      html("b", {}, quoted(subjectOf(change))),
-      callers.length === 1 && change.source === null && [", inside ", callers],
-      visible(`: ${what} ${before} → ${after}${effect || ""}.`),
-    ];
-  };
+function drawVerdict({ diff, sides }) {
   fill(
     byId("verdict"),
     note(
-      regression ? "failed" : "quiet",
-      `${counted(before, "run")} before, ${whole(after)} after. `,
-      html("b", {}, `${verdict}.`),
-      chief && sentence(chief),
+      diff.regression ? "failed" : "quiet",
+      `${counted(diff.before_runs, "run")} before, ${whole(diff.after_runs)} after. `,
+      html("b", {}, paragraph(diff.headline)),
       " Open a usual run from ",
       link(toRun(sides[0].paths[0].run), "before"),
       " or ",
@@ -183,13 +83,83 @@ function drawVerdict(found, sides) {
   );
 }
 
+/** Words that were `[-removed-]` or `{+added+}`. */
+const wordDiff = (text) =>
+  text
+    .split(/(\[-.*?-\]|\{\+.*?\+\})/s)
+    .map((piece, at) =>
+      at % 2
+        ? html(piece[0] === "[" ? "del" : "ins", {}, paragraph(piece.slice(2, -2)))
+        : paragraph(piece),
+    );
+
+function drawDifferences({ pair, differences }) {
+  if (!differences) return fill(byId("verdict"));
+  const row = ({ kind, node, steps, text }) => {
+    const side = steps[1] === null ? 0 : 1;
+    const name = link(toRun(pair[side], steps[side]), quoted(node));
+    return html("li", {}, name, " ", badge("quiet", kind), wordDiff(text));
+  };
+  const rows = (some) => html("ol.differences", {}, some.map(row));
+  const { true: firsts = [], false: later = [] } = Object.groupBy(
+    differences,
+    (each) => each.first,
+  );
+  const same = "These runs do not differ, but for their times and usage.";
+  fill(
+    byId("verdict"),
+    note(
+      firsts.length ? "warning" : "quiet",
+      html("b", {}, firsts.length ? "Where the runs part" : same),
+      rows(firsts),
+      later.length > 0 &&
+        foldedPart(`${counted(later.length, "difference")} followed`, rows(later)),
+    ),
+  );
+}
+
+function sideOfPair({ row, detail }, at) {
+  detail = detail && withDefaults(detail);
+  const origin = detail?.stepsById.get(detail.origin);
+  const reader = readerOf(row, detail);
+  return html(
+    "div.card.part",
+    {},
+    html(
+      "h3",
+      {},
+      at ? "After: " : "Before: ",
+      link(toRun(row.id), quoted(row.traceId)),
+      outcomeBadges(row),
+      html("small", {}, duration(row.seconds)),
+    ),
+    origin && failureNote(origin, reader),
+    detail?.conversations.map((each) => conversationView(each, detail, reader)),
+    !detail?.conversations.length && remarks(["No conversation."]),
+  );
+}
+
+/** How a node stands in two runs. One that was cut short or left out did not get faster. */
+function vertexOfPair(name, runs, differences, caption) {
+  const steps = runs.map(({ detail }) => detail.steps.filter((step) => step.node === name));
+  const [before, after] = steps.map((some) => some.find((step) => step.status !== "OK") ?? some[0]);
+  const differs = differences.find((each) => each.node === name);
+  if (before && !after) return { name, caption, tone: "quiet", flag: "absent" };
+  if (after && after.status !== "OK") {
+    const { tone, label } = STATUSES[after.status];
+    return { name, caption, tone, flag: label.toLowerCase() };
+  }
+  return { name, caption, tone: differs && "warning", flag: differs?.kind };
+}
+
 function subjectOf({ node, service, source: from }) {
   if (node === null) return "(whole run)";
   return (from === null ? "" : `${from} → `) + (service ? `${service}:` : "") + node;
 }
 
-function drawComparison({ changes }, sides) {
-  const rows = changes.map((change) => ({ ...change, words: changeInWords(change) }));
+/** `runs` are the two, if each side has only one. */
+function drawComparison({ diff, sides, differences }, runs) {
+  const rows = (diff?.changes ?? []).map((change) => ({ ...change, words: changeInWords(change) }));
   const toned = (tone, text) => html("span.toned", { "data-tone": tone }, text);
   const figure = (label, cell) => ({ label, cell, number: true });
   const what = (row) => [quoted(row.words.what), row.regression && badge("failed", "regression")];
@@ -217,7 +187,9 @@ function drawComparison({ changes }, sides) {
       { label: "Node", class: "text", cell: quoted },
       figure("Before", (name) => duration(old.get(name)?.seconds)),
       figure("After", (name) => duration(next.get(name)?.seconds)),
-      figure("Difference", (name) => signed(shift(name), duration)),
+      figure("Difference", (name) =>
+        old.has(name) && next.has(name) ? signed(shift(name), duration) : "–",
+      ),
     ],
     names.toSorted((a, b) => Math.abs(shift(b)) - Math.abs(shift(a))),
     { rowAttributes: (name) => ({ "data-key": name }) },
@@ -227,9 +199,10 @@ function drawComparison({ changes }, sides) {
   const vertex = (name) => {
     const change = rows.find((row) => row.node === name && row.source === null);
     const caption = [old, next].map((means) => duration(means.get(name)?.seconds)).join(" → ");
+    if (runs) return vertexOfPair(name, runs, differences, caption);
     if (!change) return { name, caption };
     const { what, before, after, tone } = change.words;
-    const isTime = change.kind === "latency" || change.kind === "time";
+    const isTime = change.kind === "latency";
     const flag = isTime ? signed(change.after - change.before, duration) : what.slice(0, 24);
     return { name, caption: isTime ? caption : `${before} → ${after}`, tone, flag: visible(flag) };
   };

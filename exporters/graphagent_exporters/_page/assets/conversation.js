@@ -1,6 +1,6 @@
-// A run read as a conversation, and a session's runs read as one.
+// A run read as a conversation.
 
-const MOST_SESSION_RUNS = 50;
+const CUT = "…[cut]…";
 
 const operationChip = ({ operation }) =>
   operation && html("span.operation", { "data-operation": operation }, OPERATIONS[operation]);
@@ -15,7 +15,7 @@ function usageInWords(usage) {
   const cached = usage.cache_read_tokens ? ` (${whole(usage.cache_read_tokens)} cached)` : "";
   const tokens = read + written > 0 && `${whole(read)} in${cached}, ${whole(written)} out`;
   const price = cost ? costInWords(cost, usage.estimated) : "no price";
-  return [tokens, price].filter(Boolean).join(" · ");
+  return [tokens, usage.unreported ? "usage not reported" : price].filter(Boolean).join(" · ");
 }
 
 /** The node that a model or a tool worked for: the nearest step around it that is neither. */
@@ -41,7 +41,7 @@ function originAside(toolId, callId, detail, reader) {
     if (stepId === null) return html("span.origin.muted", {}, "not seen earlier");
     const turn = turnsOf(detail).find((each) => each.call === stepId && each.position === position);
     const step = detail.stepsById.get(turn?.step ?? stepId);
-    const isResult = !turn || (turn.role === "tool" && turn.step !== turn.call);
+    const isResult = !turn || (turn.role === "tool" && turn.step !== undefined);
     const place = isResult ? (step?.node ?? `step ${stepId}`) : `the ${turn.role} message`;
     const follow = () => reader.showOrigin({ turn, stepId, value });
     return html("span.origin", {}, action(["from ", quoted(place)], follow));
@@ -55,7 +55,7 @@ function partView(part, turn, detail, reader) {
     return html(
       "div.said",
       {},
-      foldedText(content, turn.role === "assistant" ? markdown : paragraph),
+      foldedText(content, turn.role === "assistant" && !isRaw() ? markdown : paragraph),
     );
   if (type === "reasoning") return foldedPart("Reasoning", valueView(content));
   if (type === "tool_call_response") return html("div.said", {}, valueView(opened(part.response)));
@@ -68,113 +68,97 @@ function partView(part, turn, detail, reader) {
     html(
       "h4",
       {},
-      "calls ",
+      turn.kind === "tool" ? "ran " : "calls ",
       html("b", {}, step ? reader.stepLink(step.id) : quoted(String(part.name))),
     ),
-    valueView(part.arguments ?? {}, aside),
+    valueView(opened(part.arguments) ?? {}, aside),
   );
+}
+
+/** A message's text as it was written. Its reasoning is copied only if it has nothing else. */
+function textOfTurn({ parts }) {
+  const said = parts.filter((part) => part.type !== "reasoning");
+  const text = (said.length ? said : parts)
+    .map((part) => part.content ?? part.arguments ?? part.response ?? part)
+    .map((value) => (typeof value === "string" ? value : JSON.stringify(value)))
+    .join("\n");
+  if (text.includes(CUT)) throw new Error("The page has only part of it; download the run.");
+  return text;
 }
 
 function turnView(turn, detail, reader) {
   const step = detail.stepsById.get(turn.step);
-  const isOwn = step && (turn.isReply || turn.step !== turn.call);
-  const usage = isOwn && turn.isReply && usageOf(step, detail);
+  const usage = step && turn.isReply && usageOf(step, detail);
   const isCut = turn.finish && !["stop", "tool_call"].includes(turn.finish);
-  const figures = [isOwn && duration(step.seconds), usage && usageInWords(usage)];
+  const figures = [step && duration(step.seconds), usage && usageInWords(usage)];
+  const unsent = "The tool ran, but no recorded message holds this";
   return html(
     "article.turn",
-    { "data-role": turn.role, "data-step": isOwn && step.id },
+    { "data-role": turn.role, "data-step": step?.id },
     html(
       "h4",
       {},
       html("span.role", {}, quoted(turn.role)),
-      isOwn && reader.stepLink(step.id, usage?.model),
-      isOwn && statusOf(step).tone !== "ok" && badge(statusOf(step).tone, statusOf(step).label),
+      step && [reader.stepLink(step.id, usage?.model), stepBadges(step)],
       isCut && badge("warning", visible(`stopped: ${turn.finish}`)),
+      turn.kind === "tool" && html("span", { title: unsent }, "in no message"),
+      turn.kind === "history" && html("span", { "data-history": turn.key }, "history"),
       html("small", {}, figures.filter(Boolean).join(" · ")),
+      copyButton("Copy", () => textOfTurn(turn)),
     ),
     turn.parts.map((part) => partView(part, turn, detail, reader)),
+    turn.kind === "tool" && step?.error && html("p.failing", {}, foldedText(failureOf(step))),
   );
 }
 
-/** `isNew(turn)` leaves out those that have been shown already. Each turn gets its `element`. */
-function conversationView({ turns, tools }, detail, reader, isNew = () => true) {
-  const calls = [...new Set(turns.map((turn) => turn.call))].map((id) => detail.stepsById.get(id));
+function stepBadges(step) {
+  const { tone, label } = statusOf(step);
+  return [
+    tone !== "ok" && badge(tone, label),
+    step.remarks.map((text) => html("i", {}, quoted(text))),
+  ];
+}
+
+/** Turns in order, with the history among them folded. Each turn gets its `element`. */
+function turnViews(turns, detail, reader) {
+  const view = (turn) => (turn.element = turnView(turn, detail, reader));
+  const history = turns.filter((turn) => turn.kind === "history");
+  const label = [
+    `History: ${counted(history.length, "message")} from before this run`,
+    html("span", { "data-history": history.findLast((turn) => turn.role === "assistant")?.key }),
+  ];
+  return turns.map((turn) => {
+    if (turn.kind !== "history") return view(turn);
+    if (turn !== history[0]) return null;
+    return html("details.history", {}, html("summary", {}, label), history.map(view));
+  });
+}
+
+/** `turns` may be only some of the conversation's. */
+function conversationView(conversation, detail, reader, turns = conversation.turns) {
+  const { tools, schema } = conversation;
+  const calls = conversation.calls.map((id) => detail.stepsById.get(id));
   const callers = calls.map((call) => call && callerOf(call, detail)).filter(Boolean);
   const named = [...Map.groupBy(callers, (step) => step.node).values()];
   const where = listed(named.map(([step]) => reader.stepLink(step.id)));
-  const last = calls.at(-1);
+  const last = detail.stepsById.get(conversation.calls.at(-1) ?? conversation.turns[0].call);
   const offered = tools.map((tool) => tool?.name ?? "?").join(", ");
+  const title = calls.length ? counted(calls.length, "model call") : "No model call was recorded";
   return html(
     "section.talk",
     {},
-    html("h3", {}, counted(calls.length, "model call"), named.length > 0 && [" in ", where]),
+    html("h3", {}, title, named.length > 0 && [" in ", where]),
     tools.length > 0 && foldedPart(["Tools offered: ", paragraph(offered)], valueView(tools)),
-    turns.filter(isNew).map((turn) => (turn.element = turnView(turn, detail, reader))),
+    schema && foldedPart("Output schema", valueView(schema)),
+    turnViews(turns, detail, reader),
     last?.error &&
       note("failed", reader.stepLink(last.id), " failed: ", paragraph(failureOf(last))),
   );
 }
 
-/** A run's turns that merely repeat an earlier run's conversation. */
-function repeatedTurns(conversation, earlier) {
-  const keyOf = ({ role, parts }) =>
-    JSON.stringify([role, parts.map((part) => part.content ?? part.arguments ?? part.response)]);
-  const [system, others] = [true, false].map((isSystem) =>
-    conversation.turns.filter((turn) => (turn.role === "system") === isSystem),
-  );
-  const keys = others.map(keyOf);
-  const sharedWith = (old) => {
-    const at = keys.findIndex((key, place) => others[place].isReply || key !== old[place]);
-    return at < 0 ? keys.length : at;
-  };
-  // A question that is asked again from the start is no history, unless its answer came with it.
-  const shared = largest(earlier.histories, sharedWith);
-  const repeated = others.slice(0, shared > 1 ? shared : 0);
-  repeated.push(...system.filter((turn) => earlier.instructions.has(keyOf(turn))));
-  earlier.histories.push(keys);
-  for (const turn of system) earlier.instructions.add(keyOf(turn));
-  return new Set(repeated);
-}
-
-async function showSession(ask, session, openId) {
-  const filter = { where: [equalTo("tag.session.id", session)] };
-  const { rows, count } = await ask("runs", { filter, limit: MOST_SESSION_RUNS });
-  const runs = (await Promise.all(rows.toReversed().map((row) => askForRun(ask, row)))).filter(
-    Boolean,
-  );
-  const earlier = { histories: [], instructions: new Set() };
-  const runView = ({ row, detail }) => {
-    detail = detail && withDefaults(detail);
-    const reader = {
-      stepLink: (id, name) =>
-        link(toRun(row.id, id), quoted(name ?? detail.stepsById.get(id).node)),
-      showOrigin: ({ turn, stepId, value }) =>
-        turn?.element ? pointOut(turn.element, value) : go(toRun(row.id, stepId)),
-    };
-    const talk = (conversation) => {
-      const repeated = repeatedTurns(conversation, earlier);
-      return conversationView(conversation, detail, reader, (turn) => !repeated.has(turn));
-    };
-    return html(
-      "div.visit",
-      { "data-key": row.id, "aria-current": row.id === openId && "true" },
-      html(
-        "h3",
-        {},
-        link({ run: row.id, step: null }, moment(row.start)),
-        outcomeBadges(row),
-        labelChips({ scores: row.scores, tags: [] }),
-      ),
-      detail?.conversations.length ? detail.conversations.map(talk) : remarks(["No conversation."]),
-    );
-  };
-  const latest = count > rows.length ? `, of which these are the latest ${rows.length}` : "";
-  redraw(byId("session"), [runs, openId], () =>
-    fill(
-      byId("session"),
-      remarks([`${counted(count, "run")}${latest}. History that a run repeats is shown once.`]),
-      runs.map(runView),
-    ),
-  );
-}
+/** For a conversation that is shown outside its run's view: its links lead there. */
+const readerOf = (row, detail) => ({
+  stepLink: (id, name) => link(toRun(row.id, id), quoted(name ?? detail.stepsById.get(id).node)),
+  showOrigin: ({ turn, stepId, value }) =>
+    turn?.element ? pointOut(turn.element, value) : go(toRun(row.id, stepId)),
+});

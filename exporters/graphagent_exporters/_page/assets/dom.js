@@ -36,12 +36,17 @@ function visible(text, keep = "") {
   );
 }
 
+const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
+const largest = (items, value) => items.reduce((most, item) => Math.max(most, value(item)), 0);
+const compared = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
+
 const EMPTY = "(empty)";
 
 /** A trace's own text, on one line. */
 const quoted = (text) =>
   html("bdi", { title: text.length > 16 && visible(text) }, visible(text) || EMPTY);
 const paragraph = (text) => html("bdi.lines", {}, visible(text, "\t\r\n"));
+const code = (text) => html("code", {}, paragraph(text));
 const action = (label, onclick) => html("button.link", { type: "button", onclick }, label);
 const badge = (tone, label) => html("span.badge", { "data-tone": tone }, label);
 const note = (tone, ...children) => html("div.note", { "data-tone": tone }, children);
@@ -49,6 +54,36 @@ const remarks = (texts) => texts.map((text) => html("p.remark", {}, paragraph(te
 const nothing = (...children) => html("p.empty", {}, children);
 const listed = (items, between = ", ") => items.map((item, at) => [at > 0 && between, item]);
 const option = (value, label = value) => html("option", { value }, visible(label));
+
+/** Where there is no room, its middle gives way, since ids often differ only at one end. */
+function idView(id) {
+  const letters = [...visible(id)];
+  if (letters.length <= 12) return quoted(id);
+  const parts = [letters.slice(0, -6), letters.slice(-6)];
+  const spans = parts.map((part) => html("span", {}, part.join("")));
+  return html("bdi.id", { title: visible(id) }, spans);
+}
+
+/** Copies what `getText()` gives or promises. `navigator.clipboard` would need HTTPS. */
+function copyButton(label, getText) {
+  async function copy({ currentTarget: button }) {
+    try {
+      const text = await getText();
+      const supply = (event) => {
+        event.clipboardData.setData("text/plain", text);
+        event.preventDefault();
+      };
+      document.addEventListener("copy", supply);
+      const isCopied = document.execCommand("copy");
+      document.removeEventListener("copy", supply);
+      fill(button, isCopied ? "Copied" : "Not copied: try again");
+    } catch (error) {
+      fill(button, paragraph(`Not copied. ${error.message}`));
+    }
+  }
+  const onblur = ({ target }) => fill(target, label);
+  return html("button.link.copy", { type: "button", onclick: copy, onblur }, label);
+}
 
 function facts(pairs) {
   return pairs
@@ -60,6 +95,7 @@ const drawnFrom = new WeakMap();
 
 /** Calls `draw()` unless `holder` already shows `data`, and leaves the reader where they were. */
 function redraw(holder, data, draw) {
+  holder.closest(".stale")?.classList.remove("stale");
   const text = JSON.stringify(data);
   if (drawnFrom.get(holder) === text) return;
   drawnFrom.set(holder, text);
@@ -140,7 +176,7 @@ function drawTable(table, columns, rows, { order, rowAttributes = () => ({}) } =
       column.sort === undefined
         ? column.label
         : html("button", { type: "button", onclick: () => order.onSort(column) }, column.label);
-    return html("th", { ...attributes, "aria-sort": sorted }, label);
+    return html("th", { ...attributes, "aria-sort": sorted, "data-key": column.label }, label);
   };
   const cell = (row, column, at) => {
     const attributes = { class: classOf(column), scope: at === 0 && "row" };
@@ -157,4 +193,27 @@ function drawTable(table, columns, rows, { order, rowAttributes = () => ({}) } =
     html("thead", {}, html("tr", {}, columns.map(head))),
     html("tbody", {}, rows.map(line)),
   );
+}
+
+/** Sorts `rows` by the `key(row)` of the column that `order` names, and fills `table` with them. */
+function drawSortableTable(table, columns, rows, order, rowAttributes) {
+  columns = columns.filter(Boolean).map((each) => ({ ...each, sort: each.key && each.label }));
+  const onSort = (column) => {
+    order.descending = column.sort === order.by ? !order.descending : Boolean(column.number);
+    order.by = column.sort;
+    showPage();
+  };
+  drawTable(table, columns, inOrder(rows, columns, order), {
+    order: { ...order, onSort },
+    rowAttributes,
+  });
+}
+
+/** Rows with no value count as the least. */
+function inOrder(rows, columns, { by, descending }) {
+  const { key = () => 0 } = columns.find((column) => column?.label === by) ?? {};
+  const natural = new Intl.Collator("en", { numeric: true }).compare;
+  const compare = (a, b) =>
+    typeof a === "string" ? natural(a, b) : compared(a ?? -Infinity, b ?? -Infinity);
+  return rows.toSorted((a, b) => (descending ? -1 : 1) * compare(key(a), key(b)));
 }

@@ -1,165 +1,128 @@
-// The source of a file's page: it answers the server's questions from the data in the document.
+// The source of a file's page. Python gave its answers when it wrote the file. All that happens
+// here is sorting and paging the list, and narrowing it by a value that it shows.
 
 const file = JSON.parse(byId("data").textContent);
-const fileRuns = file.runs.rows.map(readRun);
-const detailedCount = sum(fileRuns, (run) => run.detail !== null);
-
-/** The inverse of `listed` in listing.py. */
-function readRun(row) {
-  const [id, traceId, start, seconds, steps, partial, detail, reason, ...rest] = row;
-  const [cost, wholeCost, figures, amounts, ...places] = rest;
-  const [shape, [tags, scores, keyed], causes, hour] = places.map((at) => file.runs.shared[at]);
-  const calls = shape.calls.map(([node, caller, model, estimated, unpriced], at) => {
-    const [input, output, cost] = amounts[at];
-    return { node, caller, model, estimated, unpriced, input, output, cost };
-  });
-  return {
-    ...{ id, traceId, start, seconds, steps, partial, detail, reason, cost, wholeCost },
-    ...{ figures, shape, tags, scores, keyed, causes, hour, calls },
-    name: shape.name,
-    outcome: shape.outcome,
-    tokens: sum(calls, (call) => call.input + call.output),
-    estimated: calls.some((call) => call.estimated),
-    unpriced: calls.some((call) => call.unpriced),
-  };
-}
+const fileRuns = file.rows.map((row) =>
+  Object.fromEntries(file.columns.map((column, at) => [column, row[at]])),
+);
+const FILTERS_GO_ON_THE_COMMAND =
+  "A file only narrows its list by a tag, a score, an error or an id that the list shows. " +
+  "Other filters go on the command that writes it: `graphagent report --where CONDITION` or " +
+  "`--search TEXT`.";
 
 const detailOf = (run) =>
   run.detail === null ? null : JSON.parse(byId(`detail-${run.detail}`).textContent);
 
-/** A run as the server would give it, without all that only the filter and the totals need. */
-const rowOf = ({ figures, shape, keyed, calls, text, ...row }) => row;
+const labelsOf = (run) =>
+  (run.labels ??= [
+    ...run.tags.map(([key, value]) => equalTo(`tag.${key}`, value)),
+    ...run.scores.map(([name, value]) => equalTo(`score.${name}`, value)),
+    `failed=${run.outcome === "failed"}`,
+  ]);
+const shownLabels = new Set(fileRuns.flatMap(labelsOf));
 
-let lastMatch = [];
-
-/** In time order. */
-function matching(filter) {
-  const key = JSON.stringify(filter);
-  if (lastMatch[0] !== key) lastMatch = [key, fileRuns.filter(sieve(filter))];
-  return lastMatch[1];
+function narrowed({ where, flow, cause, trace, id, find, search }) {
+  if (isPresent(find ?? search) || !where.every((label) => shownLabels.has(label)))
+    throw new Error(FILTERS_GO_ON_THE_COMMAND);
+  const same = (given, shown) => given === undefined || given === shown.toWellFormed();
+  return fileRuns.filter(
+    (run) =>
+      same(flow, run.name) &&
+      same(trace, run.traceId) &&
+      run.id.startsWith(id ?? "") &&
+      (!cause || run.causes.some(({ key }) => JSON.stringify(key) === JSON.stringify(cause))) &&
+      where.every((label) => labelsOf(run).includes(label)),
+  );
 }
 
-/** Whether the totals that were made from every run, listed or not, are the answer. */
-const isEverything = (filter) => !isFiltered(filter) && (file.isOneFlow || !("flow" in filter));
+const SORT_KEYS = {
+  name: (run) => run.name,
+  failed: (run) => run.outcome === "failed",
+  duration: (run) => run.seconds ?? -1,
+  tokens: (run) => run.tokens,
+  cost: (run) => run.cost ?? -1,
+};
 
-function fileNotes(filter) {
-  const readsSteps = filter.search || filter.where.some((each) => each.startsWith("attribute."));
-  const [all, kept] = [whole(file.stats.runs), whole(detailedCount)];
-  return [
-    fileRuns.length < file.stats.runs &&
-      `This file lists ${whole(fileRuns.length)} of ${all} runs: the latest, and those kept in ` +
-        "detail. Only totals with no filter cover them all.",
-    detailedCount < fileRuns.length &&
-      (readsSteps
-        ? `Content, logs and attributes are searched in the ${kept} runs whose steps this file has.`
-        : `Steps are kept for the ${kept} most telling runs. The others have a summary.`),
-    file.filterNote,
-  ].filter(Boolean);
+function runsWithId(id) {
+  const exact = fileRuns.filter((run) => run.id.toWellFormed() === id || run.traceId === id);
+  return exact.length ? exact : fileRuns.filter((run) => run.id.startsWith(id));
 }
 
-/** Missing, numbers, text, and then the rest. */
-function sortKey(field, run) {
-  const value = field ? valuesOf(field, run)[0] : undefined;
-  const rank = ["undefined", "number", "string", "object"].indexOf(typeof value);
-  return [rank, rank === 3 ? value[0] : value];
+/** The answer that Python gave to the question with these parts. */
+function embedded(name, parts, command) {
+  const key = JSON.stringify([name, ...parts.map((part) => part ?? null)]);
+  const wellFormed = (_, value) => value?.toWellFormed?.() ?? value;
+  const found = file.answers.find(([asked]) => JSON.stringify(asked, wellFormed) === key);
+  if (found) return found[1];
+  throw new Error(`This file holds no answer to that. \`graphagent ${command}\` can give one.`);
 }
 
-const preparedFor = ({ flow }) => file.answers.find((each) => each.flow.toWellFormed() === flow);
-const UNFILTERED = "A file works this out ahead, so it does not follow the filter.";
+function onlyByCommand(command) {
+  throw new Error(`A file cannot do that. Run \`graphagent ${command}\`.`);
+}
 
 const FILE_ANSWERS = {
   runs({ filter, field, descending = true, offset = 0, limit = 20 }) {
-    const everyFlow = matching({ ...filter, flow: undefined });
-    const runs = everyFlow.filter(sieve({ flow: filter.flow }));
-    const sorted = runs
-      .map((run) => [...sortKey(field, run), run])
-      .sort((a, b) => a[0] - b[0] || compared(a[1], b[1]));
-    if (descending) sorted.reverse();
-    const isMet = (condition) => fileRuns.some(sieve({ where: [condition] }));
-    const unmet = runs.length ? [] : filter.where.filter((condition) => !isMet(condition));
-    return {
-      count: runs.length,
-      flows: commonest(everyFlow, (run) => run.name),
-      rows: sorted.slice(offset, offset + limit).map((each) => rowOf(each[2])),
-      hints: unmet.map((condition) => `no run has ${condition}`),
-      notes: fileNotes(filter),
-    };
+    const key = Object.hasOwn(SORT_KEYS, field) ? SORT_KEYS[field] : () => 0;
+    const runs = narrowed(filter).sort((a, b) => compared(key(a), key(b)));
+    if (descending) runs.reverse();
+    const rows = runs.slice(offset, offset + limit);
+    return { count: runs.length, flows: file.flows, rows, hints: [], notes: file.notes };
   },
 
-  totals({ filter }) {
-    const [runs, isAll] = [matching(filter), isEverything(filter)];
-    return {
-      stats: isAll ? file.stats : statsOf(runs),
-      errors: isAll && file.isOneFlow ? file.errors : errorsOf(runs),
-    };
+  suggestions: ({ text }) =>
+    [...shownLabels]
+      .filter((label) => label.toLowerCase().includes(text.toLowerCase()))
+      .slice(0, 20)
+      .map((label) => ({ label, changes: { where: [label] } })),
+
+  meaning({ text }) {
+    const meant = [text, `tag.${text}`, `score.${text}`, `${text}=true`];
+    const label = meant.find((each) => shownLabels.has(each));
+    if (label) return { where: [label] };
+    const [run] = runsWithId(text);
+    if (!run) throw new Error(FILTERS_GO_ON_THE_COMMAND);
+    return run.traceId === text ? { trace: text } : { id: text };
   },
-
-  flow({ filter }) {
-    const { stats, nodes, nodeCount, edges, hasMoreEdges, paths } = file;
-    if (isEverything(filter)) return { stats, nodes, nodeCount, edges, hasMoreEdges, paths };
-    return { stats: statsOf(matching(filter)), ...flowOf(matching(filter)) };
-  },
-
-  points: ({ filter }) =>
-    matching(filter).map(({ id, traceId, start, seconds, outcome }) => {
-      return { id, traceId, start, seconds, outcome };
-    }),
-
-  groups({ filter, field, period }) {
-    const groups = groupsOf(matching(filter), checkedField(field), period);
-    const isTime = Object.hasOwn(TIME_FIELDS, field);
-    return { count: groups.length, groups: isTime ? groups.slice(-100) : groups.slice(0, 100) };
-  },
-
-  fields() {
-    const keyed = [...new Set(fileRuns.map((run) => run.keyed))].flatMap(Object.keys);
-    const detailed = fileRuns.filter((run) => run.detail !== null && run.detail < 20);
-    const attributes = detailed.flatMap(attributesOf).map(([key]) => `attribute.${key}`);
-    return [...FIELD_NAMES, ...[...new Set([...keyed, ...attributes])].sort()];
-  },
-
-  values({ field, text = "", limit = 20 }) {
-    if (checkedField(field).startsWith("attribute.")) return [];
-    const values = new Set(fileRuns.flatMap((run) => valuesOf(field, run).map(textOf)));
-    return [...values].filter((value) => folded(value).includes(folded(text))).slice(0, limit);
-  },
-
-  gist: (question) => FILE_ANSWERS.run(question)?.detail?.gist ?? [],
 
   run({ run: id }) {
-    const copies = fileRuns.filter((run) => run.id.toWellFormed() === id);
-    const run = copies.find((copy) => copy.detail !== null) ?? copies[0];
-    return run ? { row: rowOf(run), detail: detailOf(run) } : null;
+    const runs = runsWithId(id);
+    const row = runs.findLast((run) => run.detail !== null) ?? runs.at(-1);
+    if (runs.some((run) => run.id !== row.id && run.traceId !== id))
+      throw new Error(`More than one run's id starts with ${id}.`);
+    return row ? { row, detail: detailOf(row) } : null;
   },
 
-  advice({ filter }) {
-    const { runs = 0, advice = [] } = preparedFor(filter) ?? {};
-    return { runs, advice, note: isFiltered(filter) && UNFILTERED };
+  compare({ filter, before, after }) {
+    const pair = [before, after].map((id) => runsWithId(id).at(-1)?.id);
+    if (!pair.every(isPresent)) return embedded("compare", [filter.flow, before, after], "diff");
+    const command = `graphagent diff ${pair.map((id) => shellWord(id, "RUN")).join(" ")}`;
+    return { pair, notes: [`A file only shows two runs side by side. \`${command}\` says more.`] };
   },
 
-  what_if({ filter, name, factor }) {
-    const found = preparedFor(filter)?.whatIfs.find(
-      ([node, times]) => node === name && times === factor,
-    )?.[2];
-    if (!found)
-      throw new Error("This file has no answer for that node. `graphagent what-if` does.");
-    return { ...found, notes: [...found.notes, ...(isFiltered(filter) ? [UNFILTERED] : [])] };
-  },
-
-  /** Null unless these are two values of one tag, which were compared when the file was made. */
-  compare({ filter, other }) {
-    const onlyCondition = (side) =>
-      side.where.length === 1 && !isFiltered({ ...side, where: [] }) && side.where[0];
-    const found = preparedFor(filter)?.comparisons.find(
-      ([before, after]) => before === onlyCondition(filter) && after === onlyCondition(other),
-    );
-    return found?.[2] ?? null;
-  },
+  gists: ({ runs }) => runs.map((run) => FILE_ANSWERS.run({ run }).detail?.gist ?? []),
+  points: ({ filter }) => narrowed(filter),
+  fields: () => [],
+  totals: ({ filter }) => embedded("totals", [filter.flow], "stats"),
+  flow: ({ filter }) => embedded("flow", [filter.flow], "stats"),
+  advice: ({ filter }) => embedded("advice", [filter.flow], "advise"),
+  savings: ({ filter }) => embedded("savings", [filter.flow], "what-if"),
+  what_if: ({ filter, name, factor }) =>
+    embedded("what_if", [filter.flow, name, factor], "what-if"),
+  sides: ({ filter }) => embedded("sides", [filter.flow], "diff"),
+  trends: ({ field }) => embedded("trends", [field], "stats --by FIELD"),
+  request: ({ run, step }) => onlyByCommand(`show --run ${shellWord(run, "ID")} --step ${step}`),
+  download: ({ run }) => onlyByCommand(`export --run ${shellWord(run, "ID")}`),
+  score: ({ trace, name, text }) =>
+    onlyByCommand(
+      `score ${shellWord(trace, "TRACE_ID")} ${shellWord(`${name}=${text}`, "NAME=VALUE")}`,
+    ),
 };
 
 const source = {
   isLive: false,
-  factors: [0.1, 0.25, 0.5, 1, 2],
-  onlyRun: file.stats.runs === 1 ? fileRuns[0].id : null,
+  factors: file.factors,
+  onlyRun: fileRuns.length === 1 ? fileRuns[0].id : null,
+  canList: (condition) => shownLabels.has(condition),
   ask: async (name, question = {}) => FILE_ANSWERS[name](question),
 };

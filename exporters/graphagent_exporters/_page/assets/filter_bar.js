@@ -1,60 +1,15 @@
 // The filter: its box with suggestions, the choice of a flow, and a chip for each part in force.
 
-const CONDITION = /^\s*([\w.\-/:]+)\s*(!=|<=|>=|==?|<|>)(.*)$/s;
-const AMOUNT_FIELDS = ["duration", "tokens", "cost"];
-const MOST_SUGGESTIONS = 10;
+const NO_TEXT = { find: null, search: null, trace: null, id: null };
 
-/** A tag or a score may go by its key alone, where no other field has that name. */
-function fullField(field, fields) {
-  const meant = [field, `tag.${field}`, `score.${field}`, `attribute.${field}`];
-  return meant.find((each) => fields.includes(each)) ?? field;
+/** Conditions add to the filter, new text replaces the old, and an id replaces all. */
+function narrowBy({ where = [], ...text }) {
+  const isId = "trace" in text || "id" in text;
+  const others = isId ? { where: [], cause: null, flow: null } : { where: andWhere(...where) };
+  return go({ ...others, ...(Object.keys(text).length && NO_TEXT), ...text, ...FIRST_PAGE });
 }
 
-/** The changes to the address that some typed text stands for. */
-async function meaningOf(text) {
-  const fields = await source.ask("fields");
-  const parts = CONDITION.exec(text);
-  if (parts) return { where: andWhere(fullField(parts[1], fields) + parts[2] + parts[3].trim()) };
-  const exists = async (filter) =>
-    (await source.ask("runs", { filter: { where: [], ...filter }, limit: 0 })).count > 0;
-  if (await exists({ trace: text })) return { trace: text };
-  if (text.length >= 6 && (await exists({ id: text }))) return { id: text };
-  const [, type, node] = /^(.+?) in (.+)$/.exec(text) ?? [];
-  const label = type && [equalTo("error", type), equalTo("node", node)];
-  if (label && (await exists({ where: label }))) return { where: andWhere(...label) };
-  return { search: text };
-}
-
-/** Each is `{label, hint}`, and either `typed`, to go on from, or `changes` to the address. */
-async function suggestionsFor(text) {
-  const fields = await source.ask("fields");
-  const valuesOfField = async (field, op, part, limit) =>
-    (await source.ask("values", { field, text: part, limit })).map((value) => {
-      const label = op === "=" ? equalTo(field, value) : field + op + value;
-      return { label, changes: { where: andWhere(label) } };
-    });
-  const search = { label: `“${text}”`, hint: "in content, logs and errors" };
-  const searching = text ? [{ ...search, changes: { search: text } }] : [];
-  const parts = CONDITION.exec(text);
-  if (parts) {
-    const field = fullField(parts[1], fields);
-    const hasValues = fields.includes(field) && !AMOUNT_FIELDS.includes(field);
-    const part = parts[3].trim();
-    const values = hasValues ? await valuesOfField(field, parts[2], part, MOST_SUGGESTIONS) : [];
-    return [...values, ...searching];
-  }
-  const isLabel = (field) => /^(tag|score)\./.test(field);
-  const named = fields
-    .filter((field) => field.toLowerCase().includes(text.toLowerCase()))
-    .sort((a, b) => isLabel(b) - isLabel(a))
-    .map((field) => field + (AMOUNT_FIELDS.includes(field) ? ">" : "="))
-    .map((typed) => ({ label: typed, hint: "a condition", typed }));
-  const likely = ["error", "node", "model", ...fields.filter(isLabel).slice(0, 5)];
-  const asked = text.length > 1 ? likely.map((field) => valuesOfField(field, "=", text, 3)) : [];
-  const values = (await Promise.all(asked)).flat();
-  return [...searching, ...values, ...named].slice(0, 2 * MOST_SUGGESTIONS);
-}
-
+/** A suggestion is `{label, hint}`, and either `typed`, to go on from, or `changes` to make. */
 function startFilterBar() {
   const [box, list] = [byId("filter"), byId("suggestions")];
   let [offered, at, asking] = [[], -1, 0];
@@ -88,16 +43,23 @@ function startFilterBar() {
 
   async function suggest() {
     const mine = ++asking;
-    const suggestions = await suggestionsFor(box.value.trim()).catch(() => []);
+    const suggestions = await source.ask("suggestions", { text: box.value.trim() }).catch(() => []);
     if (mine === asking) offer(suggestions);
   }
 
   function take({ typed, changes }) {
     close();
     box.value = typed ?? "";
-    return typed ? suggest() : go({ ...changes, ...FIRST_PAGE });
+    return typed ? suggest() : narrowBy(changes);
   }
 
+  function enterText(text) {
+    close();
+    source.ask("meaning", { text }).then((changes) => take({ changes }), showProblem);
+  }
+
+  if (!source.isLive)
+    box.placeholder = "A tag, a score or an id. Other filters go on `graphagent report`";
   box.addEventListener("input", () => {
     if (at >= 0) offer(offered);
     suggest();
@@ -108,8 +70,7 @@ function startFilterBar() {
     const text = box.value.trim();
     if (event.isComposing) return;
     if (event.key === "Enter" && at >= 0) take(offered[at]);
-    else if (event.key === "Enter" && text)
-      meaningOf(text).then((changes) => take({ changes }), showProblem);
+    else if (event.key === "Enter" && text) enterText(text);
     else if (event.key === "Enter") document.querySelector("#run-table tbody a")?.focus();
     else if (event.key === "Escape") close();
     else if (event.key === "ArrowDown" && list.hidden) suggest();
@@ -124,7 +85,7 @@ function startFilterBar() {
 }
 
 function showChips(address) {
-  const { where, search, cause, trace, id, flow } = address;
+  const { where, find, search, cause, trace, id, flow } = address;
   const chip = (label, changes) => {
     const onclick = () => {
       byId("filter").focus();
@@ -141,10 +102,11 @@ function showChips(address) {
       return cause;
     }
   };
-  redraw(byId("chips"), [where, search, cause, trace, id, flow], () =>
+  redraw(byId("chips"), [where, find, search, cause, trace, id, flow], () =>
     fill(
       byId("chips"),
       where.map((each) => chip(each, { where: where.filter((other) => other !== each) })),
+      find !== undefined && chip(find, { find: null }),
       search !== undefined && chip(`“${search}”`, { search: null }),
       cause !== undefined && chip(causeLabel(), { cause: null }),
       trace !== undefined && chip(`trace ${trace}`, { trace: null }),

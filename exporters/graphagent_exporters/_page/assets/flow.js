@@ -1,30 +1,26 @@
 // The Flow view: one flow's runs as a graph, its nodes, what-if and advice.
 
 const FULL_HEAT_AT_LEAST = 0.25;
+const MOST_SAVINGS = 5;
 
 let markFlowNode = () => {};
 
-async function showFlowView(address, ask, { flow: name }) {
-  const filter = { ...filterOf(address), flow: name };
+async function showFlowView(address, ask, { filter }) {
   const flow = await ask("flow", { filter });
-  redraw(byId("flow-graph"), [name, flow], () => drawFlow(name, flow));
+  redraw(byId("flow-graph"), [filter.flow, flow], () => drawFlow(filter.flow, flow));
   redraw(byId("node-table"), [flow.nodes, nodeOrder], () => drawNodeTable(flow.nodes));
   redraw(byId("paths"), flow.paths, () => drawPaths(flow.paths));
-  const names = [...new Set(flow.nodes.map((node) => node.node))];
-  const busiest = flow.nodes.toSorted((a, b) => b.critical_share - a.critical_share)[0];
-  const node = names.includes(address.node) ? address.node : busiest?.node;
-  markRows(byId("node-table"), node, { andReveal: false });
-  markFlowNode(node);
-  await showWhatIf(ask, filter, names, node, Number(address.factor ?? 0.5));
+  byId("what-if").hidden = !flow.nodes.length;
+  if (flow.nodes.length)
+    await showWhatIf(address, ask, filter, flow.nodes).catch(showRefusalIn(byId("prediction")));
 
   const found = await ask("advice", { filter }, { isSlow: true });
-  const basis = found.runs < flow.stats.runs && `This rests on ${counted(found.runs, "run")}.`;
-  redraw(byId("advice"), [found, basis], () =>
+  redraw(byId("advice"), found, () =>
     fill(
       byId("advice"),
       found.advice.map((advice) => adviceCard(advice, found.runs)),
-      !found.advice.length && found.runs > 0 && html("p.lead", {}, "Nothing found to change."),
-      remarks([basis, found.note].filter(Boolean)),
+      !found.advice.length && html("p.lead", {}, "Nothing found to change."),
+      remarks(found.notes),
     ),
   );
 }
@@ -109,39 +105,49 @@ function drawPaths(paths) {
   fill(byId("paths"), paths.map(row));
 }
 
-async function showWhatIf(ask, filter, names, name, wanted) {
-  byId("what-if").hidden = !names.length;
-  if (!names.length) return;
-  const [select, slider] = [byId("what-if-node"), byId("factor")];
-  const factor = source.factors.includes(wanted) ? wanted : 0.5;
-  const choices = names.toSorted();
-  redraw(select, choices, () =>
-    fill(
-      select,
-      choices.map((each) => option(each)),
-    ),
-  );
-  select.value = name;
+async function showWhatIf(address, ask, filter, nodes) {
+  const { savings } = await ask("savings", { filter }, { isSlow: true });
+  const names = [...new Set([...savings, ...nodes].map((each) => each.node))];
+  const name = names.includes(address.node) ? address.node : names[0];
+  const factor = source.factors.includes(Number(address.factor)) ? Number(address.factor) : 0.5;
+  markRows(byId("node-table"), name, { andReveal: false });
+  markFlowNode(name);
+  redraw(byId("savings"), savings, () => drawSavings(savings));
+  showChoices(byId("what-if-node"), names, name);
+  const slider = byId("factor");
   slider.max = source.factors.length - 1;
   if (document.activeElement !== slider) slider.value = source.factors.indexOf(factor);
   showFactor();
 
-  const asked = factor !== 1 && ask("what_if", { filter, name, factor }, { isSlow: true });
-  const found = asked && (await asked.catch(unlessOvertaken));
-  if (!found || found instanceof Error)
-    return fill(byId("prediction"), remarks([found?.message ?? "That is how it ran."]));
+  const found = factor !== 1 && (await ask("what_if", { filter, name, factor }, { isSlow: true }));
   const shift = (label, key) => {
     const [before, after] = [found.before[key], found.after[key]];
     const change = before > 0 && ` ${signed(after / before - 1, percent)}`;
     const tone = after < before ? "ok" : after > before ? "failed" : "quiet";
     const shown = html("b.toned", { "data-tone": tone }, duration(after), change);
-    return [label, [`${duration(before)} → `, shown]];
+    return key in found.after && [label, [`${duration(before)} → `, shown]];
   };
-  fill(
-    byId("prediction"),
-    html("dl.facts", {}, facts([shift("Mean run", "mean"), shift("p95", "p95")])),
-    remarks([`From a replay of ${counted(found.runs, "run")}.`, ...found.notes]),
+  redraw(byId("prediction"), found, () =>
+    fill(
+      byId("prediction"),
+      found && html("dl.facts", {}, facts([shift("Mean run", "mean"), shift("p95", "p95")])),
+      remarks(found ? found.notes : ["That is how it ran."]),
+    ),
   );
+}
+
+function drawSavings(savings) {
+  const row = ({ node, seconds, share }) =>
+    html(
+      "li",
+      {},
+      action(quoted(node), () => go({ node, factor: null }, { replace: true })),
+      ` ${duration(seconds)} `,
+      html("small", {}, percent(share)),
+    );
+  const best = savings.filter(({ seconds }) => seconds > 0).slice(0, MOST_SAVINGS);
+  const lead = html("li.muted", {}, "Twice as fast saves a run:");
+  fill(byId("savings"), best.length > 0 && lead, best.map(row));
 }
 
 function showFactor() {
@@ -157,7 +163,7 @@ function startWhatIf() {
   let pause;
   byId("factor").addEventListener("input", () => {
     const factor = showFactor();
-    clearTimeout(pause); // a drag passes many values, and each answer takes a replay
+    clearTimeout(pause); // a drag passes many values, and each answer takes a simulation
     pause = setTimeout(() => go({ factor }, { replace: true }), 80);
   });
 }

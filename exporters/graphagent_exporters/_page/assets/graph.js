@@ -92,7 +92,7 @@ function drawGraph(holder, given, givenEdges, { label, onChoose }) {
     if (!next || event.altKey) return;
     event.preventDefault();
     next.button.focus();
-    onChoose(next.at);
+    onChoose(next.at, { isPassing: next !== chosen });
   });
 
   picture.style.setProperty("--width", `${width}px`);

@@ -2,6 +2,7 @@
 
 const POLL_MS = 400;
 const SLOW_ANSWER_MS = 5000;
+const SILENCE_MS = 3000;
 const VIEW_SHOWERS = {
   runs: showRunsView,
   flow: showFlowView,
@@ -12,14 +13,23 @@ const VIEW_SHOWERS = {
 /** Thrown into a drawing that a later one has replaced, so that old answers are never shown. */
 class Overtaken extends Error {}
 
-function unlessOvertaken(error) {
-  if (error instanceof Overtaken) throw error;
-  return error;
+/** Replaces the address. Throw what this gives, to end the drawing of the old one. */
+function leaveFor(changes) {
+  go(changes, { replace: true });
+  return new Overtaken();
 }
 
-const page = { drawings: 0, isBusy: false, isBehind: false, state: {}, place: undefined };
+/** Says in `holder` why a question was refused, and leaves the rest of its view standing. */
+const showRefusalIn = (holder) => (error) => {
+  if (error instanceof Overtaken || error instanceof TypeError || error.isOffline) throw error;
+  redraw(holder, error.message, () => fill(holder, note("quiet", paragraph(error.message))));
+};
+
+/** `isRefresh` says that the address is the one on show, and only the runs may have changed. */
+const page = { drawings: 0, isBusy: false, isBehind: false, isRefresh: false, state: {} };
 const answers = new Map();
-const scrolls = new Map();
+/** By place: how far down the reader was, and how to find what had the focus. */
+const visits = new Map();
 
 /**
  * An answer stands until the runs change. One that `isSlow` to work out stands a little longer,
@@ -47,7 +57,14 @@ function showProblem(error) {
   );
 }
 
-async function showPage() {
+/** Until it is redrawn, each answer to the last address is dimmed. */
+function markWork(isWorking) {
+  document.body.classList.toggle("working", isWorking);
+  for (const part of document.querySelectorAll("[data-answer]"))
+    part.classList.toggle("stale", isWorking);
+}
+
+async function showPage({ isReturn = false } = {}) {
   const drawing = ++page.drawings;
   const ask = async (...question) => {
     const answer = await remembered(...question).catch((error) => error);
@@ -55,51 +72,80 @@ async function showPage() {
     if (answer instanceof Error) throw answer;
     return answer;
   };
-  const address = readAddress();
-  Object.assign(page, { isBusy: true, isBehind: false });
+  const [address, { hash }] = [readAddress(), location];
+  Object.assign(page, { isBusy: true, isBehind: false, isRefresh: hash === page.hash, isReturn });
   document.body.ariaBusy = true;
+  if (!page.isRefresh) page.hash = null;
+  markWork(!page.isRefresh);
   try {
     showProblem(page.state.fault && new Error(page.state.fault));
     showChips(address);
     for (const anchor of document.querySelectorAll("nav a"))
       anchor.ariaCurrent = anchor.dataset.view === address.view ? "page" : null;
     await (address.run === undefined ? showView(address, ask) : showOneRun(address, ask));
+    page.hash = hash;
   } catch (error) {
     if (error instanceof Overtaken) return;
     showProblem(error);
-    // What is on show answers another filter, unless the server has only gone away.
-    if (!error.isOffline) enter(null);
+    // What is on show answers another address, unless the server has only gone away.
+    if (!(error.isOffline && page.isRefresh)) enter(null);
     if (error instanceof TypeError) reportError(error);
   }
+  markWork(false);
   page.isBusy = false;
   document.body.ariaBusy = false;
 }
 
-/** Shows one section, or none, as far down as it was last seen. Says whether that is a move. */
+/**
+ * Shows one section, or none. A new place opens at its top. On a return, this gives the visit
+ * that was left, for `resume`.
+ */
 function enter(section, place = section) {
-  if (place === page.place) return false;
-  scrolls.set(page.place, scrollY);
+  if (place === page.place) return null;
+  const focused = document.querySelector("main :focus");
+  visits.set(page.place, { top: scrollY, findFocus: focused && finder(focused, document.body) });
+  const isReturn = section !== "run" && (page.isReturn || page.section === "run");
+  const isListInView = page.section === section && byId("run-table").getBoundingClientRect().y > 0;
   for (const each of document.querySelectorAll("main > section")) each.hidden = each.id !== section;
   byId("filter-bar").hidden = section === "run";
-  scrollTo(0, section === "run" ? 0 : (scrolls.get(place) ?? 0));
-  page.place = place;
-  return true;
+  Object.assign(page, { section, place });
+  if (isReturn) return visits.get(place) ?? { top: 0 };
+  if (!isListInView) scrollTo(0, 0);
+  for (const pane of byId(section)?.querySelectorAll(".pane") ?? []) pane.scrollTo(0, 0);
+  return null;
+}
+
+function resume({ top, findFocus }) {
+  scrollTo(0, top);
+  if (document.activeElement === byId("filter")) return;
+  const rows = [...byId("run-table").querySelectorAll("tbody tr")];
+  const row = page.section === "runs" && rows.find((each) => each.dataset.key === openRun.id);
+  const usual = row ? row.querySelector("a") : document.querySelector("nav [aria-current]");
+  (findFocus?.() ?? usual).focus({ preventScroll: true });
 }
 
 async function showOneRun(address, ask) {
   // The run is fetched before the view changes, so that the last one never shows in its place.
-  if (openRun.id !== address.run) await ask("run", { run: address.run });
+  if (openRun.id !== address.run) {
+    const found = await ask("run", { run: address.run });
+    const id = found?.row.id.toWellFormed() ?? address.run;
+    if (id !== address.run) throw leaveFor({ run: id });
+  }
   redraw(byId("notes"), null, () => fill(byId("notes")));
-  const hasMoved = enter("run", `run ${address.run}`);
-  await showRunView(address, ask);
+  const hasMoved = page.place !== `run ${address.run}`;
+  enter("run", `run ${address.run}`);
+  const shown = showRunView(address, ask);
   if (hasMoved) byId("run-title").focus({ preventScroll: true });
+  await shown;
 }
 
 async function showView(address, ask) {
   const { view } = address;
-  const question =
-    view === "runs" ? listQuestion(address) : { filter: filterOf(address), limit: 0 };
-  const list = await ask("runs", question);
+  // A file's figures are of all its runs, so only its list can be narrowed.
+  const isFiltering = source.isLive || view === "runs";
+  const hasFlows = source.isLive || view !== "trends";
+  const filter = isFiltering ? filterOf(address) : { where: [], flow: address.flow };
+  const list = await ask("runs", view === "runs" ? listQuestion(address) : { filter, limit: 0 });
   if (list.isSearching) {
     answers.clear();
     page.isBehind = true;
@@ -107,33 +153,45 @@ async function showView(address, ask) {
   const needsOneFlow = view === "flow" || view === "compare";
   const flow = address.flow ?? (needsOneFlow ? list.flows[0]?.[0] : undefined);
   showFlowChoice(list.flows, flow, !needsOneFlow);
+  byId("flow-choice").hidden ||= !hasFlows;
+  byId("filter-bar").classList.toggle("flows-only", !isFiltering);
   const isEmpty = !list.count && !list.isSearching;
-  const notes = [isEmpty && whyEmpty(address, list), list.notes];
-  redraw(byId("notes"), notes, () =>
-    fill(byId("notes"), notes[0] && note("quiet", paragraph(notes[0])), remarks(list.notes)),
+  redraw(byId("notes"), [isEmpty && [filter, list.hints, page.state], list.notes], () =>
+    fill(byId("notes"), isEmpty && note("quiet", whyEmpty(filter, list)), remarks(list.notes)),
   );
   document.title = `${view[0].toUpperCase()}${view.slice(1)} · GraphAgent`;
-  const wasInRun = page.place?.startsWith("run ");
-  enter(list.count || view === "runs" ? view : null);
-  if (!list.count && view !== "runs") return;
-  const shown = VIEW_SHOWERS[view](address, ask, { ...list, flow });
-  if (wasInRun) {
-    const rows = [...byId("run-table").querySelectorAll("tbody tr")];
-    const row = view === "runs" && rows.find((each) => each.dataset.key === openRun.id);
-    const place = row ? row.querySelector("a") : document.querySelector("nav [aria-current]");
-    if (document.activeElement !== byId("filter")) place.focus({ preventScroll: true });
-  }
+  const isShown = list.count > 0 || view === "runs";
+  const place = JSON.stringify([view, isShown, filter, address.page]);
+  const visit = enter(isShown ? view : null, place);
+  if (!isShown) return;
+  const shown = VIEW_SHOWERS[view](address, ask, { ...list, filter: { ...filter, flow } });
+  if (visit) resume(visit);
   await shown;
+  if (visit && document.activeElement === document.body) resume(visit);
   // Answers that were given while a search went on are already out of date.
   if (list.isSearching) answers.clear();
 }
 
-function whyEmpty(address, { hints }) {
-  if (isPresent(page.state.progress)) return "Reading the runs…";
-  if (isFiltered(filterOf(address)) || address.flow !== undefined)
-    return `${["No run matches", ...hints].join("; ")}.`;
-  const ways = `\`graphagent run SCRIPT\`, or send OTLP to ${location.origin}`;
-  return `There are no runs yet. Record some with ${ways}. They will appear here.`;
+function whyEmpty(filter, { hints }) {
+  const { progress, place, command } = page.state;
+  if (isPresent(progress)) return "Reading the runs…";
+  if (isFiltered(filter) || filter.flow !== undefined)
+    return paragraph(`${["No run matches", ...hints].join("; ")}.`);
+  const empty = ["There are no runs yet in ", code(place ?? ""), "."];
+  if (!command) return empty;
+  const address = new URL(".", location).href.replace(/\/$/, "");
+  return [
+    empty,
+    " They will appear here as you record them:",
+    html(
+      "pre",
+      {},
+      paragraph(command),
+      " ",
+      copyButton("Copy", () => command),
+    ),
+    html("p.remark", {}, "Or send OTLP to ", code(address), "."),
+  ];
 }
 
 function showStatus(tone, text) {
@@ -143,6 +201,7 @@ function showStatus(tone, text) {
 /** Follows the server. While the pointer is down, nothing moves under it. */
 async function poll() {
   const isHeld = () => document.querySelector("main:active") !== null;
+  const silence = setTimeout(showStatus, SILENCE_MS, "warning", "Not answering");
   try {
     const state = await source.ask("state");
     const { progress } = state;
@@ -150,19 +209,39 @@ async function poll() {
     const hasChanged = JSON.stringify(state) !== JSON.stringify(page.state);
     if ((hasChanged || page.isBehind) && !page.isBusy && !isHeld() && !document.hidden) {
       page.state = state;
-      await showPage();
+      showPage();
     }
   } catch {
     showStatus("failed", "Offline");
     page.isBehind = true;
     answers.clear(); // a server that starts again counts its versions afresh
   }
+  clearTimeout(silence);
   setTimeout(poll, POLL_MS);
+}
+
+function startTheme() {
+  const { dataset } = document.documentElement;
+  const remember = (theme) => {
+    try {
+      if (theme) localStorage.graphagentTheme = theme;
+      return localStorage.graphagentTheme;
+    } catch {
+      return theme; // a browser may deny a file its storage
+    }
+  };
+  if (remember()) dataset.theme = remember();
+  byId("theme").addEventListener("click", () => {
+    const systems = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    dataset.theme = remember((dataset.theme ?? systems) === "dark" ? "light" : "dark");
+  });
 }
 
 for (const anchor of document.querySelectorAll("nav a"))
   pointTo(anchor, { view: anchor.dataset.view, ...OUT_OF_RUN });
 pointTo(byId("back"), OUT_OF_RUN);
+fill(byId("zone"), `Times are in ${READERS_ZONE}`);
+startTheme();
 startFilterBar();
 startRunList();
 startWhatIf();
@@ -170,7 +249,7 @@ startCompare();
 startTrends();
 startRunView();
 
-addEventListener("popstate", showPage);
+addEventListener("popstate", () => showPage({ isReturn: true }));
 addEventListener("keydown", async (event) => {
   if (event.ctrlKey || event.metaKey || event.target.matches("input:not([type=range]), select"))
     return;
@@ -181,17 +260,9 @@ addEventListener("keydown", async (event) => {
   byId("filter").focus();
 });
 
-byId("theme").addEventListener("click", () => {
-  const root = document.documentElement;
-  const isDark = root.dataset.theme
-    ? root.dataset.theme === "dark"
-    : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = isDark ? "light" : "dark";
-});
-
 if (source.isLive) page.state = await source.ask("state").catch(() => ({}));
 else if (source.onlyRun !== null && !location.hash)
   history.replaceState(null, "", addressWith(toRun(source.onlyRun)));
 // This draws the page for the first time too. Plots are drawn to their width.
-onWidth(document.body, showPage);
+onWidth(document.body, () => showPage());
 if (source.isLive) poll();

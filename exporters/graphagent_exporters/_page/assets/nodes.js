@@ -28,7 +28,7 @@ function drawNodeTable(nodes) {
   };
   const rate = (share) => (share ? percent(share) : "–");
   const figure = (label, key, format, hint) => {
-    return { label, key, hint, sort: label, number: true, cell: (node) => format(key(node), node) };
+    return { label, key, hint, number: true, cell: (node) => format(key(node), node) };
   };
   const hasServices = new Set(nodes.map((node) => node.service)).size > 1;
   const name = ({ node, service }) => [
@@ -38,7 +38,7 @@ function drawNodeTable(nodes) {
   const failures = (share) => html("span", { class: share > 0 && "failing" }, rate(share));
   const spreadHint = "From p50, through p95, to p99, on one logarithmic scale";
   const columns = [
-    { label: "Node", sort: "Node", class: "text", key: (node) => node.node, cell: name },
+    { label: "Node", class: "text", key: (node) => node.node, cell: name },
     figure(
       "Share",
       (node) => node.critical_share,
@@ -50,28 +50,16 @@ function drawNodeTable(nodes) {
     figure("p50", (node) => node.latency?.p50, duration),
     figure("p95", (node) => node.latency?.p95, duration),
     { label: "Spread", class: "number extra", hint: spreadHint, cell: spread },
-    nodes.some(tokensOf) && figure("Tokens", tokensOf, (count) => (count ? short(count) : "–")),
+    nodes.some(tokensOf) && figure("Tokens", tokensOf, (_, node) => spentTokens(node)),
     nodes.some((node) => node.cost_usd) &&
       figure(
         "Cost",
         (node) => node.cost_usd,
         (_, node) => spendInWords(node),
       ),
-  ].filter(Boolean);
-
-  const { key } = columns.find((column) => column.sort === nodeOrder.by) ?? columns[1];
-  const sorted = nodes.toSorted(
-    (a, b) => (nodeOrder.descending ? -1 : 1) * compared(key(a) ?? -1, key(b) ?? -1),
-  );
-  const onSort = (column) => {
-    nodeOrder.descending = column.sort === nodeOrder.by ? !nodeOrder.descending : column.number;
-    nodeOrder.by = column.sort;
-    showPage();
-  };
-  drawTable(byId("node-table"), columns, sorted, {
-    order: { ...nodeOrder, onSort },
-    rowAttributes: (node) => ({ "data-key": node.node }),
-  });
+  ];
+  const rowAttributes = (node) => ({ "data-key": node.node });
+  drawSortableTable(byId("node-table"), columns, nodes, nodeOrder, rowAttributes);
 }
 
 /** Marks the rows of a table that have a node's name as their key. */

@@ -1,7 +1,13 @@
 // Latency plots of the runs that the filter matches.
 
-const PLOT = { height: 190, left: 56, right: 12, top: 20, bottom: 24 };
+const PLOT = { height: 210, left: 56, right: 12, top: 26, bottom: 40 };
 const LEAST_SECONDS = 1e-7;
+
+/** Of sorted values. */
+function quantile(sorted, share) {
+  const at = share * (sorted.length - 1);
+  return sorted[Math.floor(at)] + (at % 1) * (sorted[Math.ceil(at)] - sorted[Math.floor(at)]);
+}
 
 /** Maps seconds to 0..1, by logarithm, and offers round ticks. */
 function logScale(values) {
@@ -37,14 +43,18 @@ function plotArea(width, left = PLOT.left) {
       svg("text", { x: left - 8, y: y(share) + 4, "text-anchor": "end" }, label),
     ],
     footing: (share, label, anchor = "middle") =>
-      svg("text", { x: x(share), y: height - 6, "text-anchor": anchor }, label),
+      svg("text", { x: x(share), y: y(0) + 16, "text-anchor": anchor }, label),
+    axes: (across, up) => [
+      svg("text.axis-name", { x: x(0.5), y: height - 5, "text-anchor": "middle" }, across),
+      svg("text.axis-name", { x: 0, y: 10 }, up),
+    ],
     picture: (label, ...marks) =>
       svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, marks),
   };
 }
 
 function histogram(runs, width) {
-  const { x, y, level, footing, picture } = plotArea(width);
+  const { x, y, level, footing, axes, picture } = plotArea(width);
   const sorted = Float64Array.from(runs, (run) => run.seconds).sort();
   const scale = logScale(sorted);
   const binCount = Math.max(
@@ -91,11 +101,12 @@ function histogram(runs, width) {
   const summary = marks.map(([label, seconds]) => `${label} ${duration(seconds)}`).join(" · ");
   const levels = [0, 1, 2].map((times) => level(times / 2, short(times * half)));
   const ticks = scale.ticks(width / 80).map((tick) => footing(scale(tick), duration(tick)));
-  return [summary, picture(`Histogram of run durations: ${summary}`, levels, ticks, bars, lines)];
+  const frame = [levels, ticks, axes("Duration", "Runs")];
+  return [summary, picture(`Histogram of run durations: ${summary}`, frame, bars, lines)];
 }
 
 function scatter(runs, width, onChoose) {
-  const { x, y, level, footing, picture } = plotArea(width);
+  const { x, y, level, footing, axes, picture } = plotArea(width);
   const scale = logScale(runs.map((run) => run.seconds));
   const first = runs.reduce((least, run) => Math.min(least, run.start), Infinity);
   const last = runs.reduce((most, run) => Math.max(most, run.start), -Infinity);
@@ -121,6 +132,7 @@ function scatter(runs, width, onChoose) {
     hint,
     levels,
     ends,
+    axes(`Started (${READERS_ZONE})`, "Duration"),
     dots,
     ring,
   );

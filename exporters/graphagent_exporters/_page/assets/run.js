@@ -2,20 +2,20 @@
 
 const MOST_REMEMBERED_RUNS = 60;
 const STEP_DEFAULTS = { critical: 0, attempt: 1, seconds: null };
-const STEP_LISTS = ["after", "segments", "facts", "attributes", "waits", "origins"];
+const STEP_LISTS = ["after", "segments", "facts", "attributes", "waits", "origins", "remarks"];
 const DETAIL_LISTS = ["edges", "logs", "notes", "conversations", "madeUp", "advice"];
 
 /** The run that is drawn: its `id`, the `found` answer, and the `show` of `drawRun`. */
 let openRun = {};
 const rememberedRuns = new Map();
 
-/** A run, asked for again only if its row shows that it may have changed. */
-async function askForRun(ask, row) {
-  const known = rememberedRuns.get(row.id);
-  if (!row.partial && JSON.stringify(known?.row) === JSON.stringify(row)) return known;
-  const found = await ask("run", { run: row.id });
+/** A run, asked for again only if `rows` have changed: its own, and any that it may have called. */
+async function askForRun(ask, id, rows) {
+  const key = JSON.stringify([id, rows]);
+  if (rememberedRuns.has(key)) return rememberedRuns.get(key);
+  const found = await ask("run", { run: id });
   if (rememberedRuns.size >= MOST_REMEMBERED_RUNS) rememberedRuns.clear();
-  rememberedRuns.set(row.id, found);
+  if (rows.length && !rows.some((row) => row.partial)) rememberedRuns.set(key, found);
   return found;
 }
 
@@ -29,26 +29,27 @@ function withDefaults(detail) {
 
 async function showRunView(address, ask) {
   const id = address.run;
-  const { rows } = await ask("runs", { filter: { where: [], id }, limit: 20 });
-  const row = rows.find((each) => each.id.toWellFormed() === id);
-  const found = await (row && source.isLive ? askForRun(ask, row) : ask("run", { run: id }));
   const isOther = openRun.id !== id;
+  const trace = !isOther && source.isLive && openRun.found?.row.traceId;
+  const { rows = [] } = trace ? await ask("runs", { filter: { where: [], trace } }) : {};
+  const found = await askForRun(ask, id, rows);
   if (isOther) {
-    openRun = { id, timeline: { folded: new Set() } };
-    for (const pane of byId("run").querySelectorAll(".pane")) pane.scrollTo(0, 0);
-    fill(byId("score-answer"));
+    openRun = { id, timeline: { folded: new Set() }, scoreForms: new Map() };
+    fill(byId("run-answer"));
+    fill(byId("session"));
   }
-  if (isOther || found !== openRun.found)
-    redraw(byId("run"), [id, found], () => drawRun(found, id));
-  openRun.found = found;
+  if (found !== openRun.found || isRaw() !== openRun.isRaw)
+    redraw(byId("run"), [id, found, isRaw()], () => drawRun(found, id));
+  if (isOther) for (const pane of byId("reading").querySelectorAll(".pane")) pane.scrollTo(0, 0);
+  Object.assign(openRun, { found, isRaw: isRaw() });
   const { before } = address;
   const isSecond = before !== undefined && before !== id && !address.after;
   fill(byId("compare-run"), isSecond ? "Compare with the first" : "Compare…");
   const tab = openRun.show?.(address);
-  if (tab === "session") await showSession(ask, sessionOf(found.row), id);
+  if (!tab || sessionOf(found.row) === undefined) return;
+  if (tab === "session") await showSession(ask, found.row);
+  if (tab === "conversation") await linkHistory(ask, found.row);
 }
-
-const sessionOf = (row) => row.tags.find(([key]) => key === "session.id")?.[1];
 
 function drawRun(found, id) {
   const { row, detail } = found ?? {};
@@ -57,7 +58,8 @@ function drawRun(found, id) {
   byId("run-actions").hidden = !row;
   openRun.show = null;
   fill(byId("run-title"), row ? quoted(row.name) : "No such run");
-  fill(byId("run-badges"), row && [outcomeBadges(row), labelChips(row)]);
+  fill(byId("run-badges"), row && [outcomeBadges(row), labelChips({ ...row, scores: [] })]);
+  fill(byId("run-scores"), row && scoreControls(row, "this run"));
   fill(byId("run-facts"), row && runFacts(row, detail));
   if (detail) openRun.show = drawDetail(row, withDefaults(detail));
   else if (row) fill(byId("run-notes"), summaryOnly(row));
@@ -68,16 +70,22 @@ function drawRun(found, id) {
 }
 
 function runFacts(row, detail) {
-  const code = (text) => html("code", {}, quoted(text));
+  const { steps, tokens, unreported, cost, estimated, unpriced } = detail?.whole ?? row;
+  const original = row.tags.find(([key]) => key === "replay.of")?.[1];
+  const compare = { view: "compare", ...OUT_OF_RUN, before: original, after: row.id };
   return facts([
     ["Took", duration(row.seconds)],
-    ["Steps", whole(row.steps)],
-    row.tokens > 0 && ["Tokens", whole(row.tokens)],
-    (row.cost || row.unpriced) && ["Cost", costInWords(row.cost, row.estimated, row.unpriced)],
+    ["Steps", [whole(steps), steps > row.steps && html("small", {}, " with the runs it called")]],
+    (tokens > 0 || unreported) && ["Tokens", tokensInWords(tokens, unreported, whole)],
+    (cost || unpriced) && ["Cost", costInWords(cost, estimated, unpriced)],
     ["Started", moment(row.start)],
     ["Trace", code(row.traceId)],
     ["Run", code(row.id)],
     detail?.caller && ["Called from", link(toRun(...detail.caller), code(detail.caller[0]))],
+    original && [
+      "A replay of",
+      [link(toRun(original), code(original)), " · ", link(compare, "What differs")],
+    ],
   ]);
 }
 
@@ -89,7 +97,7 @@ function summaryOnly(row) {
     note(
       "quiet",
       "To stay small, this file holds only a summary of this run. For its steps, run ",
-      html("code", {}, `graphagent report SOURCE --run ${shellWord(row.id, "ID")} -o run.html`),
+      code(`graphagent report SOURCE --run ${shellWord(row.id, "ID")} -o run.html`),
     ),
   ];
 }
@@ -98,6 +106,7 @@ function summaryOnly(row) {
 function drawDetail(row, detail) {
   const { steps, stepsById } = detail;
   const reader = {
+    request: (step) => source.ask("request", { run: row.id, step }),
     stepLink(id, name) {
       if (!stepsById.has(id)) return `step ${id} (not shown)`;
       return link({ step: id, tab: "step" }, quoted(name ?? nameOf(stepsById.get(id))));
@@ -123,11 +132,12 @@ function drawDetail(row, detail) {
 
   /** A step that has a place in what is being read is shown there. */
   const placeOf = (step) => byId(tab).querySelector(`[data-step="${step.id}"]`);
-  function choose(step) {
+  function choose(step, { isPassing = false } = {}) {
     const stays = ["conversation", "state"].includes(tab) && placeOf(step);
     const changes = { step: step.id, tab: stays ? tab : "step" };
     show(changes);
     go(changes, { replace: true });
+    if (!isPassing) bringReadingIntoView();
   }
 
   const markVertex = drawRunGraph(row, detail, choose);
@@ -174,8 +184,18 @@ function drawDetail(row, detail) {
   return show;
 }
 
+/** On a narrow screen, what there is to read lies above or below the pictures. */
+function bringReadingIntoView() {
+  const [reading, pictures] = [byId("reading"), byId("pictures")];
+  if (reading.offsetLeft === pictures.offsetLeft) reading.scrollIntoView({ block: "start" });
+}
+
+function failureNote(origin, { stepLink }) {
+  const began = origin.status === "CANCELLED" ? "It was cancelled in " : "The failure began in ";
+  return note("failed", began, stepLink(origin.id), " — ", foldedText(failureOf(origin)));
+}
+
 function drawRunNotes(detail, origin, { stepLink }) {
-  const began = origin?.status === "CANCELLED" ? "It was cancelled in " : "The failure began in ";
   const madeUp = ({ step, value }) =>
     note(
       "warning",
@@ -186,7 +206,7 @@ function drawRunNotes(detail, origin, { stepLink }) {
     );
   fill(
     byId("run-notes"),
-    origin && note("failed", began, stepLink(origin.id), " — ", foldedText(failureOf(origin))),
+    origin && failureNote(origin, { stepLink }),
     detail.madeUp.slice(0, 3).map(madeUp),
     detail.notes.map((text) => note("quiet", paragraph(text))),
   );
@@ -228,32 +248,19 @@ function startRunView() {
     await go({ before: run, after: "" }, { replace: true });
     const list = link(toList(), "another run");
     const text = ["This run is the first side. Open ", list, ", and compare it with this one."];
-    fill(byId("score-answer"), note("quiet", text));
+    fill(byId("run-answer"), note("quiet", text));
   });
-  byId("score-name").addEventListener("focus", async () => {
-    const fields = await source.ask("fields").catch(() => []);
-    const names = fields.filter((field) => field.startsWith("score."));
-    fill(
-      byId("score-names"),
-      names.map((field) => option(field.slice("score.".length))),
-    );
-  });
-  byId("score-form").addEventListener("submit", (event) => {
-    event.preventDefault();
-    giveScore(openRun.found.row, byId("score-name").value, byId("score-value").value).then(
-      (answer) => fill(byId("score-answer"), note("quiet", answer)),
-      (error) => fill(byId("score-answer"), note("failed", paragraph(error.message))),
-    );
-  });
+  byId("raw").addEventListener("change", () => showPage());
+  byId("download").addEventListener("click", () =>
+    downloadRun(openRun.id).catch((error) =>
+      fill(byId("run-answer"), note("failed", paragraph(error.message))),
+    ),
+  );
 }
 
-async function giveScore(row, name, text) {
-  if (!source.isLive) {
-    const words = [shellWord(row.traceId, "TRACE_ID"), shellWord(`${name}=${text}`, "NAME=VALUE")];
-    const command = html("code", {}, `graphagent score ${words.join(" ")}`);
-    return ["A file cannot store a score. To give this one, run ", command];
-  }
-  await source.ask("score", { run: row.id, name, text });
-  byId("score-value").value = "";
-  return ["Saved ", quoted(`${name}=${text}`), "."];
+async function downloadRun(id) {
+  const text = await source.ask("download", { run: id });
+  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  html("a", { href, download: `run-${shellWord(id, "1")}.json` }).click();
+  URL.revokeObjectURL(href);
 }

@@ -27,7 +27,7 @@ function drawRunGraph(row, { vertices, edges, stepsById }, onChoose) {
     lines.map((line) => ({ ...line, from: shifted(line.from), to: shifted(line.to) })),
     {
       label: `The graph of run ${visible(row.id)}`,
-      onChoose: (at) => onChoose(stepsById.get(vertices[at + skipped].step)),
+      onChoose: (at, how) => onChoose(stepsById.get(vertices[at + skipped].step), how),
     },
   );
   return (at) => mark(shifted(at));
@@ -36,6 +36,7 @@ function drawRunGraph(row, { vertices, edges, stepsById }, onChoose) {
 function stepVertex({ parent, count, atOnce, failures, seconds, critical, hidden }, step) {
   const { label, tone } = statusOf(step);
   const caption = [
+    step.service && `in ${visible(step.service).slice(0, 24)}`,
     count > 1 && `×${whole(count)}`,
     count > 1 && (atOnce === 1 ? "one at a time" : `${whole(atOnce)} at once`),
     seconds !== undefined && duration(seconds),

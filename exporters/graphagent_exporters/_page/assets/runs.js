@@ -8,6 +8,11 @@ const gists = new Map();
 const gistKey = (run) => `${run.steps} ${run.outcome} ${run.id}`;
 
 let listShown = { rows: [], count: 0, page: 0 };
+/** A column that has been shown stays, whatever the present rows hold. */
+const shownColumns = new Set();
+
+/** New runs must not move what the reader is about to click or is reading. */
+const holdsStill = (element) => page.isRefresh && element?.matches(":hover, :focus-within");
 
 function listQuestion(address) {
   const filter = filterOf(address);
@@ -18,36 +23,56 @@ function listQuestion(address) {
 }
 
 async function showRunsView(address, ask, list) {
-  const filter = filterOf(address);
+  const { filter, flows } = list;
   const question = listQuestion(address);
-  listShown = { ...list, page: question.offset / PAGE_SIZE };
+  const isHeld = !list.isSearching && !listShown.isSearching && holdsStill(runRows());
+  if (!isHeld) listShown = { ...list, page: question.offset / PAGE_SIZE };
   const drawList = () => {
-    const said = list.rows.map((run) => gists.get(gistKey(run))?.join("") ?? "");
-    const shown = [list.rows, said, question, list.flows.length > 1];
-    redraw(byId("run-table"), shown, () => drawRunTable(list, question));
+    const { rows } = listShown;
+    const said = rows.map((run) => gists.get(gistKey(run))?.join("") ?? "");
+    const shown = [rows, said, question, listShown.flows.length > 1];
+    redraw(byId("run-table"), shown, () => drawRunTable(listShown, question));
   };
   drawList();
-  showPager(list, question);
+  showPager(listShown, question);
+  showNewRuns(list.count - listShown.count);
+  page.isBehind ||= JSON.stringify(list.rows) !== JSON.stringify(listShown.rows);
   if (!list.count) for (const id of ["errors", "plots"]) byId(id).hidden = true;
 
-  const { stats, errors } = await ask("totals", { filter });
-  redraw(byId("totals"), stats, () => drawTotals(stats));
+  const [{ stats, errors }] = await Promise.all([
+    ask("totals", { filter }),
+    askForGists(ask, listShown.rows).then(drawList),
+  ]);
+  const isOfAll = !source.isLive && isFiltered(filter);
+  fill(byId("totals-scope"), isOfAll && remarks([wholeFileNote(stats)]));
+  redraw(byId("totals"), [stats, errors[0]], () => drawTotals(stats, errors[0], flows.length > 1));
   byId("errors").hidden = !errors.length;
-  redraw(byId("error-rows"), [errors, list.flows.length > 1], () =>
-    drawErrors(errors, list.flows.length > 1),
-  );
-  await askForGists(ask, list.rows);
-  drawList();
+  if (holdsStill(byId("error-rows"))) page.isBehind = true;
+  else
+    redraw(byId("error-rows"), [errors, flows.length > 1], () =>
+      drawErrors(errors, flows.length > 1),
+    );
   const points = await ask("points", { filter });
   byId("plots").hidden = false;
-  drawPlots(points, source.isLive ? stats.runs : 0);
+  drawPlots(points, isOfAll ? 0 : stats.runs);
+}
+
+const runRows = () => byId("run-table").tBodies[0];
+
+const wholeFileNote = ({ runs }) =>
+  `Only the list and its plots are narrowed. The totals and errors are of all ${whole(runs)} ` +
+  "runs. For those of a filter, give it to `graphagent report`.";
+
+function showNewRuns(count) {
+  byId("new-runs").hidden = count <= 0;
+  fill(byId("new-runs"), `Show ${counted(count, "new run")}`);
 }
 
 async function askForGists(ask, rows) {
   if (gists.size > 5000) gists.clear();
   const wanted = rows.filter((run) => run.steps <= MOST_GIST_STEPS && !gists.has(gistKey(run)));
-  const learn = async (run) => gists.set(gistKey(run), await ask("gist", { run: run.id }));
-  await Promise.all(wanted.map(learn));
+  const found = wanted.length ? await ask("gists", { runs: wanted.map((run) => run.id) }) : [];
+  wanted.forEach((run, at) => gists.set(gistKey(run), found[at]));
 }
 
 function gistView(run) {
@@ -56,7 +81,7 @@ function gistView(run) {
   return [line("user", asked), line("assistant", answered)].filter(Boolean);
 }
 
-function drawTotals(stats) {
+function drawTotals(stats, error, hasFlows) {
   const tile = (label, value, aside, tone) =>
     html(
       "div",
@@ -82,10 +107,16 @@ function drawTotals(stats) {
     byId("totals"),
     tile("Runs", whole(runs), counted(stats.steps, "step")),
     tile("Failed", percent(failed / runs), failures, failed > 0 && "failed"),
+    error &&
+      tile(
+        "Commonest error",
+        link(toCause(error, hasFlows && error.flow), quoted(errorName(error.type))),
+        [`${whole(error.count)} in `, quoted(error.node)],
+      ),
     latency && tile("Median latency", duration(latency.p50), `mean ${duration(latency.mean)}`),
     latency && tile("95th percentile", duration(latency.p95), `p99 ${duration(latency.p99)}`),
-    read + written > 0 &&
-      tile("Tokens", short(read + written), `${short(read)} in, ${short(written)} out`),
+    (read + written > 0 || stats.unreported_models.length > 0) &&
+      tile("Tokens", spentTokens(stats), `${short(read)} in, ${short(written)} out`),
     stats.cost_usd > 0 && tile("Cost", spendInWords(stats), `${spendInWords(stats, runs)} a run`),
     stats.scores.slice(0, 3).map(scoreTile),
   );
@@ -116,7 +147,10 @@ const toCause = ({ key }, flow) => toList({ cause: JSON.stringify(key), flow });
 function drawRunTable({ rows, flows }, { field, descending }) {
   const hasFlows = flows.length > 1;
   const trace = (run) => [
-    link(toRun(run.id), quoted(run.traceId)),
+    pointTo(
+      html("a.link", { "aria-label": visible(run.traceId) }, idView(run.traceId)),
+      toRun(run.id),
+    ),
     run.detail === null && html("small", { title: "Its steps are not in this file" }, " summary"),
   ];
   const labels = ({ causes: [cause], ...run }) => [
@@ -129,12 +163,17 @@ function drawRunTable({ rows, flows }, { field, descending }) {
           quoted(`${errorName(cause.type)} in ${cause.node}`),
         ),
       ),
+    run.caller && [link(toRun(run.caller), "called by another run"), " "],
     labelChips(run),
   ];
   const figure = (label, sort, cell) => ({ label, sort, cell, number: true });
+  const has = (column, isIn) => {
+    if (column === field || rows.some(isIn)) shownColumns.add(column);
+    return shownColumns.has(column);
+  };
   const columns = [
     { label: "Trace", class: "trace", cell: trace },
-    rows.some((run) => gistView(run).length) && {
+    has("said", (run) => gistView(run).length) && {
       label: "Last question and answer",
       class: "said",
       cell: gistView,
@@ -143,11 +182,15 @@ function drawRunTable({ rows, flows }, { field, descending }) {
     { label: "Outcome", sort: "failed", cell: outcomeBadges },
     figure("Duration", "duration", (run) => duration(run.seconds)),
     { label: "Steps", class: "number extra", cell: (run) => whole(run.steps) },
-    rows.some((run) => run.tokens) &&
+    has("tokens", (run) => run.tokens || run.unreported) &&
       figure("Tokens", "tokens", (run) =>
-        run.tokens ? html("span.tokens", {}, short(run.tokens)) : "–",
+        html(
+          "span",
+          { class: run.tokens > 0 && "tokens" },
+          tokensInWords(run.tokens, run.unreported),
+        ),
       ),
-    rows.some((run) => run.cost || run.unpriced) &&
+    has("cost", (run) => run.cost || run.unpriced) &&
       figure("Cost", "cost", (run) => costInWords(run.cost, run.estimated, run.unpriced)),
     figure("Started", null, (run) => html("span.muted", {}, moment(run.start))),
     { label: "Errors, scores and tags", class: "rest", cell: labels },
@@ -159,6 +202,13 @@ function drawRunTable({ rows, flows }, { field, descending }) {
     rowAttributes: (run) => ({ "data-key": run.id, onclick: () => go(toRun(run.id)) }),
   });
   byId("run-table").hidden = !rows.length;
+  stopTabsAt(runRows().rows[0]);
+}
+
+/** Tab passes through one row of the list. The arrow keys choose which. */
+function stopTabsAt(row) {
+  for (const anchor of runRows().querySelectorAll("a"))
+    anchor.tabIndex = row.contains(anchor) ? 0 : -1;
 }
 
 function showPager({ count, rows, isSearching }, { offset }) {
@@ -184,6 +234,13 @@ function turnPage(by) {
 function startRunList() {
   byId("previous").addEventListener("click", () => turnPage(-1));
   byId("next").addEventListener("click", () => turnPage(1));
+  byId("new-runs").addEventListener("click", async () => {
+    await showPage();
+    runRows().querySelector("a")?.focus();
+  });
+  byId("run-table").addEventListener("focusin", ({ target }) => {
+    if (runRows().contains(target)) stopTabsAt(target.closest("tr"));
+  });
   byId("run-table").addEventListener("keydown", async (event) => {
     const row = event.target.closest("tbody tr");
     if (!row) return;
@@ -193,7 +250,7 @@ function startRunList() {
     event.preventDefault();
     const pages = Math.floor(to / PAGE_SIZE) - listShown.page;
     if (pages) await turnPage(pages);
-    byId("run-table").tBodies[0].rows[to % PAGE_SIZE]?.querySelector("a").focus();
+    runRows().rows[to % PAGE_SIZE]?.querySelector("a").focus();
   });
 }
 

@@ -44,13 +44,23 @@ function stepFacts(step, detail, { stepLink }) {
 /** All that a model call was given, and what it said. */
 function callView(step, detail, reader) {
   const isOfCall = (turn) => turn.call === step.id;
-  const conversation = detail.conversations.find(({ turns }) => turns.some(isOfCall));
+  const conversation = detail.conversations.find(({ calls }) => calls.includes(step.id));
   if (!conversation) return null;
-  const { turns } = conversation;
+  const turns = conversation.turns.filter((turn) => turn.kind !== "tool");
   const [first, last] = [turns.findIndex(isOfCall), turns.findLastIndex(isOfCall)];
-  const shown = (some) => some.map((turn) => turnView(turn, detail, reader));
+  const shown = (some) =>
+    turnViews(
+      some.map((turn) => ({ ...turn })),
+      detail,
+      reader,
+    );
   return [
-    html("h4", {}, "Messages"),
+    html(
+      "h4",
+      {},
+      "Messages ",
+      copyButton("Copy the whole request", () => reader.request(step.id)),
+    ),
     first > 0 && foldedPart(counted(first, "earlier message"), shown(turns.slice(0, first))),
     shown(turns.slice(first, last + 1)),
   ];
@@ -68,6 +78,7 @@ function drawStep(step, detail, reader) {
   fill(
     byId("step"),
     html("h3", { id: "step-title" }, quoted(nameOf(step)), operationChip(step), badge(tone, label)),
+    step.remarks.map((text) => html("p.lead", {}, paragraph(text))),
     html("dl.facts", {}, stepFacts(step, detail, reader)),
     error && [
       note("failed", html("b", {}, quoted(error.type)), " ", paragraph(error.message)),
@@ -123,13 +134,16 @@ function drawState(detail, { stepLink }) {
     const read = isMapping(step.input) && Object.hasOwn(step.input, key);
     const was = read ? step.input[key] : state.get(key);
     state.set(key, value);
-    const isSame = JSON.stringify(was) === JSON.stringify(value);
-    const earlier = was !== undefined && !isSame && valueView(was, undefined, "", 1);
+    const effect = step.effects?.[key];
+    // A node may give back only what it adds, or the whole list with that at its end.
+    const isWhole = (list) => JSON.stringify(list.slice(0, was.length)) === JSON.stringify(was);
+    const isLonger = effect === "appended" && value?.length > was?.length && isWhole(value);
+    const earlier = effect === "replaced" && was !== undefined && valueView(was, undefined, "", 1);
     return [
       quoted(key),
       [
-        valueView(value, undefined, "", 1),
-        isSame && html("span.origin.muted", {}, "unchanged"),
+        valueView(isLonger ? value.slice(was.length) : value, undefined, "", 1),
+        effect && !earlier && html("span.origin.muted", {}, effect),
         earlier &&
           html("div.was", {}, isContainer(was) ? foldedPart("Before", earlier) : ["was ", earlier]),
       ],

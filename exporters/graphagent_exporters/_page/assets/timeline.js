@@ -29,8 +29,9 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
   const row = (step) => {
     const { label, tone } = statusOf(step);
     const onclick = (event) => {
-      if (event.target.matches(".twist")) fold(step, !step.folded);
-      onChoose(step);
+      const isFolding = event.target.matches(".twist") && step.hasChildren;
+      if (isFolding) fold(step, !step.folded);
+      onChoose(step, { isPassing: isFolding });
     };
     const notes = [step.attempt > 1 && `try ${step.attempt}`, tone !== "ok" && label];
     return html(
@@ -55,6 +56,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
         quoted(nameOf(step)),
         operationChip(step),
         html("small", {}, notes.filter(Boolean).join(" · ")),
+        step.remarks.length > 0 && html("span.aside", {}, quoted(step.remarks.join("; "))),
       ),
       html(
         "span.track",
@@ -156,12 +158,12 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
     if (event.altKey) return;
     const open = order.filter((step) => !step.row.hidden);
     const to = moved(event.key, open.indexOf(chosen), open.length);
-    if (to !== undefined) onChoose(open[to]);
+    if (to !== undefined) onChoose(open[to], { isPassing: true });
     else if (event.key === "Enter") zoom();
     else if (event.key === "ArrowRight") fold(chosen, false);
     else if (event.key !== "ArrowLeft") return;
     else if (chosen.hasChildren && !chosen.folded) fold(chosen, true);
-    else onChoose(stepsById.get(chosen.under) ?? chosen);
+    else onChoose(stepsById.get(chosen.under) ?? chosen, { isPassing: true });
     event.preventDefault();
   });
   for (const step of order) if (kept.folded.has(step.id)) fold(step, true);

@@ -6,6 +6,13 @@ const MANY_MEMBERS = 12;
 
 const isContainer = (value) => typeof value === "object" && value !== null;
 
+/** Two stars next to a letter or a space, as in `2**3`, are no bold type. */
+const MARKUP =
+  /(`[^`\n]{1,500}`|(?<![\w*)\]])\*\*(?!\s)[^*\n]{1,500}(?<![\s,])\*\*(?![\w*(])|^#{1,6} .*)/m;
+
+/** Whether the reader has asked for text as it was written, with no Markdown or JSON laid out. */
+const isRaw = () => byId("raw").checked;
+
 /** A model's Markdown: code, bold type and headings are styled, and the rest stays as written. */
 function markdown(text) {
   const inline = (piece, at) => {
@@ -16,9 +23,7 @@ function markdown(text) {
   return text
     .split(/^```[^\n`]*\n?/m)
     .map((block, at) =>
-      at % 2
-        ? html("pre", {}, paragraph(block.trimEnd()))
-        : block.split(/(`[^`\n]{1,500}`|\*\*[^*\n]{1,500}\*\*|^#{1,6} .*)/m).map(inline),
+      at % 2 ? html("pre", {}, paragraph(block.trimEnd())) : block.split(MARKUP).map(inline),
     );
 }
 
@@ -34,11 +39,13 @@ function foldedText(text, draw = paragraph) {
 const foldedPart = (label, ...children) =>
   html("details", {}, html("summary", {}, label), children);
 
-/** JSON text as data, unless that would round one of its numbers. */
+/** JSON text as data. A number that would be rounded is kept as its digits. */
 function opened(value) {
-  if (typeof value !== "string" || !/^\s*[[{]/.test(value) || /\d{16}/.test(value)) return value;
+  if (typeof value !== "string" || isRaw() || !/^\s*[[{]/.test(value)) return value;
+  const exact = (_, member, written) =>
+    typeof member === "number" && written.source.length > 15 ? written.source : member;
   try {
-    return JSON.parse(value);
+    return JSON.parse(value, /[\d.]{16}/.test(value) ? exact : undefined);
   } catch {
     return value;
   }

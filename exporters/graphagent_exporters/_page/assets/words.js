@@ -18,7 +18,11 @@ function costInWords(cost, isEstimated, hasUnpriced) {
 
 const spendInWords = (spend, runs = 1) =>
   costInWords(spend.cost_usd / runs || null, spend.cost_estimated, spend.unpriced_models.length);
+const tokensInWords = (count, isShort, format = short) =>
+  count ? format(count) + (isShort ? "+?" : "") : isShort ? "?" : "–";
 const tokensOf = (spend) => spend.input_tokens + spend.output_tokens;
+const spentTokens = (spend, runs = 1) =>
+  tokensInWords(tokensOf(spend) / runs, spend.unreported_models.length);
 
 function percent(share) {
   if (share > 0 && share < 0.001) return "<0.1%";
@@ -41,6 +45,8 @@ function duration(seconds) {
 
 /** Local time, as 2026-03-01 09:00:00. */
 const moment = new Intl.DateTimeFormat("sv-SE", { dateStyle: "short", timeStyle: "medium" }).format;
+
+const READERS_ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const OUTCOMES = {
   ok: { label: "OK", tone: "ok" },

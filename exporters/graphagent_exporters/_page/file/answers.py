@@ -1,85 +1,103 @@
-"""What a file cannot work out in the browser: advice, what-ifs and comparisons, from a sample."""
+"""The answers that a file holds, each with its question as `file_source.js` looks it up."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from heapq import heappop, heappush
-from itertools import combinations, islice
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice, permutations
 from typing import Any
 
-from msgspec.structs import replace
+from graphagent_trace import what_if
+from graphagent_trace._analysis.stats import stats_from
+from graphagent_trace._analysis.summary import RunSummary, summary_of
+from graphagent_trace._query.fields import TIME_FIELDS, values_of
+from graphagent_trace._query.filters import Query
+from graphagent_trace._query.groups import RunGroup, run_groups
+from graphagent_trace._query.matching import RunMatcher
+from graphagent_trace._store.joined import JoinedSample
 
-from graphagent_trace import Run, stats, what_if
-from graphagent_trace._analysis.advice import advice
-from graphagent_trace._analysis.compare.diff import compare_sides
+from ..overview import error_rows, flow_view, totals_view
+from ..samples import advice_view, comparison_view, what_if_view
+from ..text import clipped, script_json
+from ..trends import grouping_fields, likely_sides, trends_view, usual_period
+from .seen import Seen
 
-from ..overview import MAX_NOTE, diff_view
-from ..rows import MAX_TAGS
-from ..text import as_text, clipped, plain
-
-MAX_FLOWS = 5
-SAMPLE_STEPS = 6000
-CONTENT_WEIGHT = 2  # a step with content counts as this many
-REPLAYED_STEPS = 500
+SAMPLED_FLOWS = 5
 WHAT_IF_NODES = 12
 FACTORS = (0.1, 0.25, 0.5, 2)
-MAX_TAG_VALUES = 4
-MAX_COMPARISONS = 8
+COMPARED_SIDES = 3
+TREND_FIELDS = 8
+TREND_BYTES = 1_000_000
+
+Answer = tuple[list[Any], Any]
 
 
-class Sample:
-    """An even sample of a stream of runs, of bounded size."""
-
-    def __init__(self) -> None:
-        self._heap: list[tuple[int, int, int, Run]] = []
-        self._weight = 0
-        self._highest_lot = 2**32
-
-    def offer(self, run: Run, lot: int, arrival: int) -> None:
-        weight = sum(1 if s.input is None else CONTENT_WEIGHT for s in run.steps)
-        if lot >= self._highest_lot or weight > SAMPLE_STEPS:
-            return
-        tags = {clipped(k): clipped(as_text(v)) for k, v in islice(run.tags.items(), MAX_TAGS)}
-        heappush(self._heap, (-lot, arrival, weight, replace(run, tags=tags, logs=())))
-        self._weight += weight
-        while self._weight > SAMPLE_STEPS:
-            negative_lot, _, weight, _ = heappop(self._heap)
-            self._highest_lot, self._weight = -negative_lot, self._weight - weight
-
-    def answers(self) -> list[dict[str, Any]]:
-        """For each of the commonest flows."""
-        flows = defaultdict(list)
-        for *_, run in sorted(self._heap):
-            flows[run.name].append(run)
-        return [
-            {
-                "flow": clipped(name),
-                "runs": len(runs),
-                "advice": plain(advice(runs), MAX_NOTE),
-                "whatIfs": list(_what_ifs(runs)),
-                "comparisons": list(islice(_comparisons(runs), MAX_COMPARISONS)),
-            }
-            for name, runs in sorted(flows.items(), key=lambda flow: -len(flow[1]))[:MAX_FLOWS]
-        ]
+def answers(seen: Seen) -> Iterator[Answer]:
+    yield from _totals(seen)
+    yield from _trends(seen)
+    for name, flow in sorted(seen.flows.items(), key=lambda it: -it[1].count)[:SAMPLED_FLOWS]:
+        if name is not None and (sample := seen.sample(flow)).runs:
+            yield ["advice", clipped(name)], advice_view(sample)
+            yield from _what_ifs(clipped(name), sample)
+            yield from _comparisons(clipped(name), sample, seen.fields)
 
 
-def _what_ifs(runs: list[Run]) -> Iterator[tuple[str, float, Any]]:
-    mean_steps = sum(len(run.steps) for run in runs) // len(runs)
-    if runs := runs[: REPLAYED_STEPS // mean_steps]:
-        longest = sorted(stats(runs).nodes, key=lambda node: -node.total_time)
-        for node in islice(dict.fromkeys(each.node for each in longest), WHAT_IF_NODES):
-            for factor in FACTORS:
-                found = replace(what_if(runs, {node: factor}), savings=())
-                yield clipped(node), factor, plain(found, MAX_NOTE)
+def _totals(seen: Seen) -> Iterator[Answer]:
+    by_flow = {name: stats_from(flow.figures()) for name, flow in seen.flows.items()}
+    named = [(name, stats) for name, stats in by_flow.items() if name is not None]
+    for name, stats in named:
+        errors = error_rows([(name, stats)])
+        yield ["totals", clipped(name)], {"stats": totals_view(stats), "errors": errors}
+        yield ["flow", clipped(name)], flow_view(stats, seen.flows[name].edges)
+    every_run = chain.from_iterable(flow.figures() for flow in seen.flows.values())
+    totals = totals_view(named[0][1] if len(by_flow) == 1 else stats_from(every_run))
+    if None in by_flow:
+        totals["notes"].append(f"Errors are of the first {len(named)} flows.")
+    yield ["totals", None], {"stats": totals, "errors": error_rows(named)}
 
 
-def _comparisons(runs: list[Run]) -> Iterator[tuple[str, str, Any]]:
-    """Between the values of each tag that has few, the earlier first."""
-    tags: defaultdict[str, defaultdict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in sorted(runs, key=lambda run: run.root.start_ns):
-        for key, value in run.tags.items():
-            tags[key][f"tag.{key}={value}"].append(run)
-    for sides in sorted(tags.values(), key=len):
-        if len(sides) <= MAX_TAG_VALUES:
-            for before, after in combinations(sides, 2):
-                found = compare_sides(sides[before], sides[after])[0]
-                yield before, after, diff_view(found)
+def _trends(seen: Seen) -> Iterator[Answer]:
+    period = usual_period(max(seen.latest).start_ns - seen.first_start_ns)
+    fields = [f for f in grouping_fields(seen.fields) if f == period or f not in TIME_FIELDS]
+    views, room = {}, TREND_BYTES
+    for field in fields[:TREND_FIELDS]:
+        view = trends_view(_groups(seen.summaries, field, period), field, period)
+        if (size := len(script_json(view))) <= room:
+            views[field], room = view, room - size
+    for at, (field, view) in enumerate(views.items()):
+        view |= {"fields": list(views), "periods": [period]}
+        yield from [(["trends", None], view)] * (at == 0)
+        yield ["trends", field], view
+
+
+def _groups(runs: Iterable[RunSummary], field: str, period: str | None = None) -> list[RunGroup]:
+    return run_groups(((run, values_of(field, run)) for run in runs), field, period)
+
+
+def _what_ifs(flow: str, sample: JoinedSample) -> Iterator[Answer]:
+    """One simulation at each speed tells what every node would save alone, in the mean."""
+    ranking = what_if_view(sample, {})
+    yield ["savings", flow], ranking
+    names = {step.node for run in sample.runs for step in run.steps}
+    ranked = dict.fromkeys(saving["node"] for saving in ranking["savings"])
+    nodes = list(islice(filter(names.__contains__, ranked), WHAT_IF_NODES))
+    for factor in FACTORS if nodes else ():
+        found = what_if(sample.runs, dict.fromkeys(nodes, factor))
+        for node in nodes:
+            saved = [saving.seconds for saving in found.savings if saving.node == node]
+            if len(saved) == 1:  # the savings of one name in two services do not add up
+                before, after = {"mean": found.before.mean}, {"mean": found.before.mean - saved[0]}
+                view = {"before": before, "after": after, "notes": ranking["notes"]}
+                yield ["what_if", flow, node, factor], view
+
+
+def _comparisons(flow: str, sample: JoinedSample, fields: set[str]) -> Iterator[Answer]:
+    groups_by = partial(_groups, list(map(summary_of, sample.runs)))
+    likely = likely_sides(fields, groups_by)[-COMPARED_SIDES:]
+    sides = {side: some for side in likely if (some := _side(sample, side)).runs}
+    yield ["sides", flow], list(sides)
+    for before, after in permutations(sides, 2):
+        yield ["compare", flow, before, after], comparison_view(sides[before], sides[after])
+
+
+def _side(sample: JoinedSample, condition: str) -> JoinedSample:
+    matcher = RunMatcher(Query.parse(condition))
+    return sample._replace(runs=list(filter(matcher.accepts, sample.runs)))

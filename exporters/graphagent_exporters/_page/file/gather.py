@@ -1,28 +1,24 @@
-"""Reads the runs once, and keeps a bounded share of them for the page."""
+"""Puts a file's answers, its list and its most telling runs into a bounded size."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from heapq import heappush, heappushpop
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphagent import State
 from graphagent_trace import Run, runs_of
-from graphagent_trace._analysis.figures import Figures, Shape, figures_of
-from graphagent_trace._analysis.stats import stats_from
-from graphagent_trace._analysis.summary import summary_of
-from graphagent_trace._analysis.timing.timeline import Timeline
+from graphagent_trace._model.redaction import without_credentials
 
-from ..overview import NamedEdge, error_rows, flow_view, named_edges, totals_view
-from ..text import script_json
-from .answers import Sample
-from .listing import ABRIDGED_NOTE, Listed, RunTable, listed
-from .selection import Detailed, most_telling
+from ..detail import run_detail
+from ..rows import run_row
+from ..text import Allowance, clipped, script_json
+from .answers import FACTORS, answers
+from .seen import Seen
+from .selection import Candidate, most_telling
 
-MAX_LISTED = 20_000
-LIST_SHARE = 0.5  # of the file, at most
-MAX_COUNTED_EDGES = 50_000
-BATCH_SIZE = 10_000  # steps and logs
-_REASON_BYTES = 32
+LIST_SHARE = 0.5  # of the room, at most
+MAX_ADVISED = 100  # advice on a single run is slow to work out, so only the most telling get it
+MAX_TEXT = 500_000
+MAX_VALUE = 20_000
+_MARKUP_BYTES = 70  # of the script element around a run's detail, and of its row's reference
 
 
 class Gathered(NamedTuple):
@@ -30,86 +26,64 @@ class Gathered(NamedTuple):
 
     data: str
     details: list[str]
-    has_content: bool
 
 
 def gather(runs: Iterable[Run | State] | Run | State, room: int) -> Gathered:
     """All of it fits in about ``room`` bytes."""
-    seen = _Seen(room)
-    totals = stats_from(seen.watch(_each_run(runs)))
-    if not totals.runs:
-        raise ValueError("there are no runs to report on")
-    data = {
-        "stats": totals_view(totals),
-        "isOneFlow": len(seen.names) == 1,
-        **flow_view(totals, seen.edges),
-        "errors": error_rows([(min(seen.names), totals)]),
-        "answers": seen.sample.answers(),
-    }
-    data["hasMoreEdges"] |= seen.forgot_edges
-    room -= len(script_json(data))
-
-    table = RunTable()
-    for run in sorted(seen.latest, reverse=True):
-        if table.size < room * LIST_SHARE:
-            table.add(run)
-    kept: list[Detailed] = []
-    for each in seen.kept:
-        room -= each.size + _REASON_BYTES
-        if kept and room < table.size + len(each.listed.own):
-            break
-        table.add(each.listed)
-        kept.append(each)
-    data["runs"] = table.data({k.listed.arrival: (at, k.reason) for at, k in enumerate(kept)})
-    abridged = sum(run.abridged for run in table.runs.values())
-    data["filterNote"] = ABRIDGED_NOTE.format(abridged) if abridged else None
-    return Gathered(script_json(data), [each.json for each in kept], seen.has_content)
+    with Seen() as seen:
+        for run in _each_run(runs):
+            seen.add(without_credentials(run))
+        if not seen.flows:
+            raise ValueError("there are no runs to report on")
+        flows = [(clipped(n), flow.count) for n, flow in seen.flows.items() if n is not None]
+        data: dict[str, Any] = {
+            "answers": list(answers(seen)),
+            "flows": sorted(flows, key=lambda flow: -flow[1]),
+            "factors": sorted([1, *FACTORS]),
+        }
+        listing = _Listing(seen, room - len(script_json(data)))
+    rows = [row for _, row in sorted(listing.rows.items())]
+    data["columns"], data["rows"] = list(rows[0]), [list(row.values()) for row in rows]
+    total = sum(flow.count for flow in seen.flows.values())
+    data["notes"] = list(_notes(total, len(rows), len(listing.details)))
+    return Gathered(script_json(data), listing.details)
 
 
-class _Seen:
-    """What the page needs beyond `stats`, noted as the runs pass on their way there."""
+class _Listing:
+    """The rows of the latest runs, and then as many runs in detail as there is room for."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
-        self.names: set[str] = set()  # two are enough to tell that there are several
-        self.latest: list[Listed] = []  # a heap
-        self.kept: list[Detailed] = []
-        self.sample = Sample()
-        self.edges: Counter[NamedEdge] = Counter()
-        self.forgot_edges = self.has_content = False
+    def __init__(self, seen: Seen, room: int) -> None:
+        self._seen, self._room = seen, room
+        self.rows: dict[Candidate, dict[str, Any]] = {}
+        self.details: list[str] = []
+        for run in sorted(seen.latest, reverse=True):
+            if self._room > room * (1 - LIST_SHARE):
+                self._row(run)
+        for run in most_telling(seen.candidates):
+            allowance, advise = Allowance(MAX_TEXT, MAX_VALUE), len(self.details) < MAX_ADVISED
+            detail = script_json(run_detail(seen.whole_run(run.place), allowance, advise=advise))
+            self._room -= len(detail) + _MARKUP_BYTES
+            if self.details and self._room < 0:
+                break
+            self._row(run)["detail"] = len(self.details)
+            self.details.append(detail)
 
-    def watch(self, runs: Iterable[Run]) -> Iterator[tuple[Shape, Figures]]:
-        batch: list[tuple[Listed, Run]] = []
-        size = 0
-        for arrival, run in enumerate(runs):
-            summary, timeline = summary_of(run), Timeline(run)
-            shape, figures = figures_of(timeline, summary.causes, summary.calls)
-            yield shape, figures
-            edges = named_edges(timeline.index)
-            row = listed(summary, shape, figures, edges, arrival)
-            self._note(run, row, edges)
-            batch.append((row, run))
-            size += len(run.steps) + len(run.logs)
-            if size >= BATCH_SIZE:
-                self._choose(batch)
-                batch, size = [], 0
-        self._choose(batch)
+    def _row(self, run: Candidate) -> dict[str, Any]:
+        if run not in self.rows:
+            row = run_row(self._seen.summaries[run.summary_place])
+            self.rows[run] = row | {"id": clipped(row["id"]), "detail": None}
+            self._room -= len(script_json(list(self.rows[run].values())))
+        return self.rows[run]
 
-    def _note(self, run: Run, row: Listed, edges: Counter[NamedEdge]) -> None:
-        (heappush if len(self.latest) < MAX_LISTED else heappushpop)(self.latest, row)
-        self.sample.offer(run, row.lot, row.arrival)
-        if len(self.names) < 2:
-            self.names.add(run.name)
-        self.has_content |= any(s.input is not None or s.output is not None for s in run.steps)
-        self.edges.update(edges)
-        if len(self.edges) > MAX_COUNTED_EDGES:
-            self.edges = Counter(dict(self.edges.most_common(MAX_COUNTED_EDGES // 2)))
-            self.forgot_edges = True
 
-    def _choose(self, batch: list[tuple[Listed, Run]]) -> None:
-        # The list comes first, so a detail that it would push out is not worth making.
-        list_size = min(sum(len(row.own) for row in self.latest), int(self._room * LIST_SHARE))
-        self.kept = most_telling(self.kept, batch, self._room - list_size)
+def _notes(total: int, listed: int, detailed: int) -> Iterator[str]:
+    if listed < total:
+        yield (
+            f"This file lists {listed:,} of {total:,} runs: the latest, and those kept in detail. "
+            "Its totals cover them all."
+        )
+    if detailed < listed:
+        yield f"Steps are kept for the {detailed:,} most telling runs. The others have a summary."
 
 
 def _each_run(source: Iterable[Run | State] | Run | State) -> Iterator[Run]:

@@ -1,75 +1,75 @@
-"""Chooses the runs whose detail is worth its room, from a stream that need not fit in memory."""
+"""Chooses the runs whose detail is worth its room."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import zip_longest
+from collections.abc import Callable, Hashable, Iterable
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from graphagent_trace import Run
-
-from ..detail import run_detail
-from ..text import Allowance, script_json
-from .listing import Listed
+from graphagent_trace._analysis.summary import RunSummary
+from graphagent_trace._store.sample import lot_of
 
 MAX_RUNS = 5000
-MAX_ADVISED = 100  # advice on a single run is slow to work out, so only the most telling get it
-MAX_TEXT = 500_000
-MAX_VALUE = 20_000
-MAX_RECENT = 10  # few, since in a stream in time order each is soon replaced
-_MARKUP_BYTES = 60  # of the script element around each run
+MAX_RECENT = 10
 
 
-class Detailed(NamedTuple):
-    listed: Listed
-    reason: str
-    json: str
+class Candidate(NamedTuple):
+    """These sort by time.
 
-    @property
-    def size(self) -> int:
-        return len(self.json) + _MARKUP_BYTES
+    Attributes:
+        place, summary_place: Where the run and its summary are spooled. Ids may repeat.
+        lot: A number that is the same each time, by which to draw a sample.
+        errors, shape: Hashes of its kinds of error, and of which nodes ran and how often.
+    """
 
-
-def most_telling(kept: list[Detailed], new: list[tuple[Listed, Run]], room: int) -> list[Detailed]:
-    """The best of those ``kept`` so far and the ``new`` that fit in ``room`` bytes, best first."""
-    encoded = {each.listed.arrival: each.json for each in kept}
-    runs = {listed.arrival: run for listed, run in new}
-    chosen: dict[int, Detailed] = {}
-    for listed, reason in _in_turns([each.listed for each in kept] + [each for each, _ in new]):
-        if listed.arrival in chosen:
-            continue
-        json = encoded.get(listed.arrival)
-        if json is None:
-            allowance, advise = Allowance(MAX_TEXT, MAX_VALUE), len(chosen) < MAX_ADVISED
-            json = script_json(run_detail(runs[listed.arrival], allowance, advise=advise))
-        detailed = Detailed(listed, reason, json)
-        room -= detailed.size
-        if len(chosen) == MAX_RUNS or (chosen and room < 0):
-            break
-        chosen[listed.arrival] = detailed
-    return list(chosen.values())
+    start_ns: int
+    place: int
+    summary_place: int
+    lot: int
+    seconds: float | None
+    failed: bool
+    partial: bool
+    scored: bool
+    errors: tuple[int, ...]
+    shape: int
 
 
-def _in_turns(runs: list[Listed]) -> Iterator[tuple[Listed, str]]:
-    """Each reason's best run, then each one's second best, and so on."""
+def candidate(run: RunSummary, place: int, summary_place: int) -> Candidate:
+    return Candidate(
+        run.start_ns,
+        place,
+        summary_place,
+        lot_of(run.run),
+        run.duration,
+        run.failed,
+        run.partial,
+        bool(run.scores),
+        tuple({hash(cause.key) for cause in run.causes}),
+        hash((*run.nodes, run.steps)),
+    )
+
+
+def most_telling(runs: list[Candidate]) -> Iterable[Candidate]:
+    """Each ranking's best run, then each one's second best, and so on."""
     latest = sorted(runs, reverse=True)
-    as_read = sorted(runs, key=lambda run: run.arrival)
+    as_read = sorted(runs, key=lambda run: run.place)
     shuffled = sorted(runs, key=lambda run: run.lot)
-    rankings = {
-        "a recent failure": [run for run in latest if run.failed][:MAX_RECENT],
-        "one of the slowest": sorted(runs, key=lambda run: -(run.seconds or 0)),
-        "an example of its error": _firsts(as_read, lambda run: run.errors),
-        "an example of its shape": _firsts(as_read, lambda run: [run.shape]),
-        "one of the latest": latest[:MAX_RECENT],
-        "a failure": [run for run in shuffled if run.failed],
-        "a scored run": [run for run in shuffled if run.scored],
-        "a partial run": [run for run in shuffled if run.partial],
-        "a random sample": shuffled,
-    }
-    for turn in zip_longest(*rankings.values()):
-        yield from ((run, reason) for run, reason in zip(turn, rankings, strict=True) if run)
+    rankings = (
+        [run for run in latest if run.failed][:MAX_RECENT],
+        sorted(runs, key=lambda run: -(run.seconds or 0)),
+        _firsts(as_read, lambda run: run.errors),
+        _firsts(as_read, lambda run: [run.shape]),
+        latest[:MAX_RECENT],
+        [run for run in shuffled if run.failed],
+        [run for run in shuffled if run.scored],
+        [run for run in shuffled if run.partial],
+        shuffled,
+    )
+    return islice(dict.fromkeys(filter(None, chain(*zip_longest(*rankings)))), MAX_RUNS)
 
 
-def _firsts(runs: list[Listed], traits: Callable[[Listed], Iterable[Hashable]]) -> list[Listed]:
-    firsts: dict[Hashable, Listed] = {}
+def _firsts(
+    runs: list[Candidate], traits: Callable[[Candidate], Iterable[Hashable]]
+) -> list[Candidate]:
+    firsts: dict[Hashable, Candidate] = {}
     for run in runs:
         for trait in traits(run):
             firsts.setdefault(trait, run)

@@ -1,0 +1,74 @@
+"""Runs grouped by a field over time, and which two groups are most worth comparing."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from graphagent_trace._query.fields import SCORE, TAG, TIME_FIELDS
+from graphagent_trace._query.groups import RunGroup
+
+from .text import plain
+
+MAX_GROUPS = 100
+MAX_PERIODS = 400
+MAX_TAGS_TRIED = 6
+
+_VERSION = re.compile("version|release|commit|build|variant|prompt|experiment|model", re.IGNORECASE)
+_HOUR_NS = 3600 * 10**9
+
+
+def is_version(field: str) -> bool:
+    return field.startswith(TAG) and bool(_VERSION.search(field))
+
+
+def grouping_fields(fields: Iterable[str]) -> list[str]:
+    """Those to offer, the likeliest first."""
+    keyed = sorted(field for field in fields if field.startswith((TAG, SCORE)))
+    ids = [field for field in keyed if field.endswith(".id")]
+    usual = [*filter(is_version, keyed), "name", "model", "error", *reversed(TIME_FIELDS)]
+    return list(dict.fromkeys([*usual, *(field for field in keyed if field not in ids), *ids]))
+
+
+def usual_period(span_ns: int) -> str:
+    return "minute" if span_ns < 2 * _HOUR_NS else "hour" if span_ns < 96 * _HOUR_NS else "day"
+
+
+def trends_view(groups: list[RunGroup], field: str, period: str) -> dict[str, Any]:
+    """Of too many versions or periods, the newest stay; of other groups, the costliest."""
+    if is_version(field):
+        groups = sorted(groups, key=lambda group: -group.first_start_ns)
+    shown = groups[-MAX_PERIODS:] if field in TIME_FIELDS else groups[:MAX_GROUPS]
+    return {
+        "field": field,
+        "period": period,
+        "isVersion": is_version(field),
+        "zone": _local_zone(),
+        "count": len(groups),
+        "isCutShort": any(len(group.trend) > MAX_PERIODS for group in shown),
+        "groups": plain([replace(group, trend=group.trend[-MAX_PERIODS:]) for group in shown]),
+    }
+
+
+def likely_sides(fields: Iterable[str], groups_by: Callable[[str], list[RunGroup]]) -> list[str]:
+    """The values of the likeliest tag that has several, or else the days; the newest last."""
+    tags = [f for f in grouping_fields(fields) if f.startswith(TAG) and not f.endswith(".id")]
+    for field in (*tags[:MAX_TAGS_TRIED], "day"):
+        groups = sorted(groups_by(field), key=lambda group: group.first_start_ns)
+        sides = [equal_to(field, group.value) for group in groups if group.value is not None]
+        if len(sides) > 1:
+            return sides[-MAX_GROUPS:]
+    return []
+
+
+def equal_to(field: str, value: str) -> str:
+    """``FIELD=VALUE``, with quotes round a value that would otherwise be misread."""
+    return f'{field}="{value}"' if re.search(r"""^[\s"'=<>]|\s$""", value) else f"{field}={value}"
+
+
+def _local_zone() -> str:
+    now = datetime.now().astimezone()
+    offset = f"{now:%z}"
+    return "UTC" if offset == "+0000" else f"{now:%Z}, UTC{offset[:3]}:{offset[3:5]}"

@@ -1,0 +1,113 @@
+"""What a person may mean by the text that they type into the filter, or as a side to compare."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from graphagent_exporters._page.trends import equal_to
+from graphagent_trace._query.conditions import CONDITION, Condition
+from graphagent_trace._query.fields import (
+    NUMBER_COLUMNS,
+    PREFIXES,
+    SCORE,
+    TAG,
+    checked_field,
+    is_field,
+)
+from graphagent_trace._query.filters import Query
+from graphagent_trace._store.store import Store
+
+MOST_VALUES = 10
+MOST_SUGGESTIONS = 20
+
+# Text in quotes is matched too, so that no key is found inside it.
+_KEY = re.compile(r"""(?:"[^"]*"|'[^']*')|(?<!\S)([\w.\-/:]+)(?=\s*(?:!=|[=<>]))""")
+_AND = re.compile(r"""("[^"]*"|'[^']*')|(?:,|\s+and|\s+&&)(?=\s+[\w.\-/:]+\s*(?:!=|[=<>]))""", re.I)
+
+
+def meaning_of(text: str, store: Store) -> dict[str, Any]:
+    """The parts of a `Filter` that it stands for."""
+    if store.count(Query(trace_id=text)):
+        return {"trace": text}
+    if store.count(Query(any_id=text)):
+        return {"id": text}
+    if _is_met(origin := equal_to("origin", text), store):
+        return {"where": [origin]}
+    spelled_out = _with_whole_fields(text, store.fields())
+    query = Query.typed(spelled_out)
+    # A value with spaces needs no quotes, if runs have it.
+    if query.where and query.search and _is_met(spelled_out, store):
+        return {"where": [spelled_out]}
+    conditions = [equal_to(c.field, c.text) if c.op == "=" else str(c) for c in query.where]
+    words = "search" if query.where or query.search != text else "find"
+    meaning = {"where": conditions, words: query.search}
+    return {key: value for key, value in meaning.items() if value}
+
+
+def hints_for_text(text: str | None) -> list[str]:
+    """Text that found nothing may have been meant as a condition."""
+    try:
+        if parts := CONDITION.fullmatch(text or ""):
+            checked_field(parts[1].strip())
+    except ValueError as error:
+        return [f"it was searched for as text, since there is {str(error).rstrip('.')}"]
+    return []
+
+
+def side_query(text: str, within: Query, store: Store) -> Query:
+    """An id stands alone, and conditions narrow ``within``. Raises ValueError if no run matches."""
+    if store.count(of_trace := Query(trace_id=text)):
+        is_several = store.count(replace(of_trace, outermost=True)) > 1
+        return of_trace if is_several else Query(run_id=store.latest(of_trace).id)
+    if store.count(Query(any_id=text)) and (run := store.run(text)):
+        return Query(run_id=run.id)
+    if not CONDITION.fullmatch(text):
+        raise ValueError(f"{text!r} is no run's or trace's id, and no condition such as version=2")
+    condition = Condition.parse(_with_whole_fields(text, store.fields()))
+    query = replace(within, where=(*within.where, condition))
+    if not store.count(query):
+        raise ValueError("; ".join([f"no run matches {text}", *store.hints(query)]))
+    return query
+
+
+def suggestions_for(text: str, store: Store) -> list[dict[str, Any]]:
+    """Each has a ``label``, and ``typed`` text to go on from or ``changes`` to the filter."""
+
+    def values(field: str, op: str, part: str, limit: int) -> list[dict[str, Any]]:
+        found = store.values(field, part, limit)
+        labels = (equal_to(field, value) if op == "=" else field + op + value for value in found)
+        return [{"label": label, "changes": {"where": [label]}} for label in labels]
+
+    fields = store.fields()
+    search = {"label": f"“{text}”", "hint": "in content, logs and errors"}
+    searching = [{**search, "changes": {"search": text}}] if text else []
+    if parts := CONDITION.fullmatch(_with_whole_fields(text, fields)):
+        field, op, part = (each.strip() for each in parts.groups())
+        has_values = field in fields and field not in NUMBER_COLUMNS
+        return (values(field, op, part, MOST_VALUES) if has_values else []) + searching
+    labels = [field for field in fields if field.startswith((TAG, SCORE))]
+    likely = ["origin", "node", "model", *labels[:5]] if len(text) > 1 else []
+    named = (field for field in dict.fromkeys(labels + fields) if text.lower() in field.lower())
+    starts = (field + (">" if field in NUMBER_COLUMNS else "=") for field in named)
+    return [
+        *searching,
+        *(each for field in likely for each in values(field, "=", text, 3)),
+        *({"label": start, "hint": "a condition", "typed": start} for start in starts),
+    ][:MOST_SUGGESTIONS]
+
+
+def _with_whole_fields(text: str, fields: list[str]) -> str:
+    """A tag, score or attribute may go by its key alone, and conditions may be joined by "and"."""
+
+    def whole(key: re.Match[str]) -> str:
+        meant = () if key[1] is None or is_field(key[1]) else (p + key[1] for p in PREFIXES)
+        return next((field for field in meant if field in fields), key[0])
+
+    return _KEY.sub(whole, _AND.sub(r"\1", text))
+
+
+def _is_met(condition: str, store: Store) -> bool:
+    try:
+        return store.count(Query.parse(condition)) > 0 and "!=" not in condition
+    except ValueError:
+        return False

@@ -1,0 +1,150 @@
+"""Reading a run, two runs and trends on the page, in Chromium."""
+
+import json
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from graphagent_trace import Run, load
+from page_driving import ROWS, copied, facts, go, serving, settled, stored, texts
+from report_runs import diamond, root, session, step
+from said_runs import CHAT, TOOL, asks, model, recorded, result, talk, user
+
+pytestmark = pytest.mark.real
+
+ERROR = ("KeyError", "no such key", "")
+SUMS = "2**3 + 4**5 is **1032**\n\n  `indented`  "
+REQUEST = {
+    "messages": [user("Add them.")],
+    "seed": 2**60 + 1,
+    "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "integer"}}},
+}
+
+
+def test_history_is_folded_and_linked_and_a_session_shows_each_turn_once(report):
+    runs = session()
+    page = report(runs, f"#run={runs[2].id}")
+    assert texts(page, "#conversation .said:visible") == ["Be brief.", "Go on", "answer 3"]
+    assert texts(page, "#conversation .history > summary") == [
+        "History: 2 messages from before this run, up to turn 2"
+    ]
+    page.click("#conversation .history > summary a")
+    assert facts(page, "#run-facts")["Run"] == runs[1].id
+
+    page.get_by_role("tab", name="Session").click()
+    assert texts(page, ".visit > h3 > a") == [f"Turn {n}" for n in (1, 2, 3, 4)]
+    said = [text for n in (1, 2, 3, 4) for text in ("Go on", f"answer {n}")]
+    assert texts(page, "#session .said") == ["Be brief.", *said]
+
+
+def test_a_run_that_failed_before_any_model_call_claims_none(report):
+    given = {"messages": [user("One"), model("Two"), user("Three")]}
+    failed = step(1, "route", 0, 1, status="ERR", error=ERROR, input=given)
+    page = report(Run("r", "t", (root("flow", 0, 1), failed)), "#run=r&tab=conversation")
+    assert texts(page, "#conversation h3") == ["No model call was recorded"]
+    assert texts(page, "#conversation .said:visible") == ["Three"]
+    assert texts(page, "#timeline .operation") == []
+
+
+def test_every_tool_of_a_real_trace_is_in_its_conversation(report, public_traces):
+    [path] = public_traces.glob("**/*genaiTestTrace*")
+    page = report(load(path))
+    assert len(texts(page, "#conversation .turn[data-role=tool]")) == 7
+
+
+def test_a_last_result_is_shown_and_laid_out_with_its_long_number(report):
+    answer = '{"id": 12345678901234567890123, "state": "sent"}'
+    page = report(recorded((CHAT, [user("Send it.")], asks()), (TOOL, {}, answer)))
+    assert facts(page, "#conversation [data-role=tool] .data") == {
+        "id": "12345678901234567890123",
+        "state": "sent",
+    }
+
+
+def test_text_is_shown_raw_copied_exactly_and_downloaded(visit, tmp_path):
+    run = recorded((CHAT, REQUEST, {**model(SUMS), "reasoning_content": "8 + 1024"}))
+    with serving(stored([run], tmp_path)) as url:
+        page = visit(f"{url}#run={run.id}")
+        answer = page.locator("#conversation [data-role=assistant]")
+        assert answer.locator(".said").text_content().startswith("2**3 + 4**5 is 1032")
+        assert texts(page, "#conversation summary") == ["Output schema", "Reasoning"]
+        assert copied(page, answer.get_by_role("button", name="Copy")) == SUMS
+        page.check("#raw")
+        assert texts(page, "#conversation [data-role=assistant] .said") == [SUMS]
+
+        request = go(page, run=run.id, step=1, tab="step").get_by_text("Copy the whole request")
+        assert json.loads(copied(page, request)) == run.steps[1].input
+        assert "Add them." not in page.inner_text("#step .attributes")
+        with page.expect_download() as download:
+            page.click("#download")
+        [saved] = load(download.value.path())
+        assert saved.steps == next(load(tmp_path)).steps
+        page.close()
+
+
+def test_the_state_tells_an_append_from_a_replacement_and_from_no_change(report):
+    def node(number, read, **written):
+        return step(number, f"n{number}", number, number + 1, input={"log": read}, output=written)
+
+    steps = (
+        root("flow", 0, 9, output={"log": ["x", "x", "y"]}),
+        node(1, ["x"], log=["x"], draft="one", mood="calm"),
+        node(2, ["x", "x"], log=["x", "x", "y"], draft="two", mood="calm"),
+    )
+    page = report(Run("r", "t", steps), "#run=r&tab=state")
+    assert texts(page, "#state .turn > .data > div > dd") == [
+        *("0xappended", "one", "calm"),
+        *("0yappended", "twowas one", "calmunchanged"),
+    ]
+
+
+def test_two_runs_differences_are_drawn_and_a_replay_links_to_its_original(visit, tmp_path):
+    said = user("Where is A-1?"), asks(order_id="A-1"), result("shipped"), model("Shipped.")
+    original = talk(*said)
+    replayed = replace(talk(user("Where is B-2?"), *said[1:]), tags={"replay.of": original.id})
+    healthy, broken = diamond(0), diamond(1, slow_ms=5, error=ERROR)
+    *first, slow, _ = broken.steps
+    broken = replace(broken, steps=(*first, replace(slow, status="CANCELLED", result=None)))
+    with serving(stored([original, replayed, healthy, broken], tmp_path)) as url:
+        page = visit(f"{url}#run={replayed.id}")
+        page.get_by_role("link", name="What differs").click()
+        assert texts(page, "#verdict .note > ol :is(del, ins)") == ["A-1?", "B-2?"]
+        assert texts(page, "#pair [data-role=user] .said") == ["Where is A-1?", "Where is B-2?"]
+
+        go(page, view="compare", before=healthy.trace_id, after=broken.trace_id)
+        assert texts(page, "#compare-graph [data-tone=quiet] .flag text") == ["cancelled", "absent"]
+        assert texts(page, "#compare-graph [data-tone=better]") == []
+        page.close()
+
+
+def test_the_newest_of_many_versions_are_compared_and_plotted(visit, tmp_path):
+    runs = [
+        replace(diamond(n * 40), tags={"version": f"1.{n // 2}", "region": "ab"[n % 2]})
+        for n in range(70)
+    ]
+    with serving(stored(runs, tmp_path), env={**os.environ, "TZ": "Asia/Kolkata"}) as url:
+        page = visit(url)
+        page.get_by_text("1–15 of 70 runs").wait_for()
+        go(page, view="compare")
+        sides = [page.input_value(box) for box in ("#before", "#after")]
+        assert sides == ["tag.version=1.33", "tag.version=1.34"]
+
+        go(page, view="trends")
+        assert texts(page, "#trend-plots .legend li") == [f"1.{n}" for n in range(34, 28, -1)]
+        assert texts(page, "#trend-plots .axis-name")[:2] == ["Minute (IST, UTC+05:30)", "Time"]
+        page.locator("#group-table").get_by_role("button", name="tag.version").click()
+        assert texts(page, "#group-table tbody th")[8:11] == ["1.8", "1.9", "1.10"]
+        page.close()
+
+
+def test_on_a_narrow_screen_ids_keep_their_ends_and_a_chosen_step_comes_into_view(report):
+    runs = [replace(diamond(n), trace_id=f"{'support-ticket-' * 3}{n:04}") for n in (1, 2)]
+    page = report(runs, viewport={"width": 420, "height": 600})
+    link = page.locator(ROWS).first
+    end, whole = link.get_by_text("t-0002").last.bounding_box(), link.bounding_box()
+    assert end["x"] + end["width"] <= whole["x"] + whole["width"] + 1
+    link.click()
+    settled(page).click("#step-2")
+    assert texts(page, "#step-title bdi") == ["quick"]
+    assert 0 < page.locator("#step-title").bounding_box()["y"] < 500
