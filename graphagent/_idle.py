@@ -11,7 +11,12 @@ class IdleEnding:
     """Ends a root when and as its last step ended, once nothing has run in it for a while.
 
     Closing an observer of the run, or the program's exit, cuts that wait short.
+
+    Attributes:
+        output: What the root is to record as its output, if content is asked for.
     """
+
+    output: object = None
 
     def __init__(self, root: RunningStep) -> None:
         self.observers = root.observers
@@ -46,6 +51,7 @@ class IdleEnding:
     def _end(self) -> None:
         if self._is_idle() and (last := self._last) is not None:
             end_ns = last["start_ns"] + round(last["duration"] * 1e9)
+            self._root.capture_if_asked(output=self.output)
             self._root.end(last["status"], last["status"] == "OK", last["error"], end_ns)
 
     def _is_idle(self) -> bool:

@@ -9,6 +9,7 @@ ROUTER_CHOICES = "router.choices"
 UNWIRED_ACTION = "unwired_action"
 
 FUNCTION_NAME = "code.function.name"
+IS_TASK = "is_task"
 TOOL_INFERRED = "tool.inferred"
 CONVERTED_FROM = {"input": "input.converted_from", "output": "output.converted_from"}
 """Each names the type of a value whose record is not that value exactly."""

@@ -3,7 +3,20 @@
 import asyncio
 from typing import assert_type
 
-from graphagent import END, Flow, Graph, Map, Node, Router, Staged, State, subscribe, threaded
+from graphagent import (
+    END,
+    Flow,
+    Graph,
+    Map,
+    Node,
+    Router,
+    Staged,
+    State,
+    current,
+    step,
+    subscribe,
+    threaded,
+)
 from graphagent_exporters import Journal, LiveEvents, TailSampler
 from graphagent_trace import Run, critical_path, load, runs_of, stats, to_mermaid
 
@@ -29,6 +42,17 @@ async def shout(prepared: None) -> str:
     return "done"
 
 
+@step
+def double(number: int) -> int:
+    return number * 2
+
+
+@step("lookup", operation="tool")
+async def find(order: str) -> list[str]:
+    current().tags["order"] = order
+    return [order]
+
+
 async def main() -> None:
     chooser = Node("decide", decide, timeout=5, retries=1)
     each = Map("summarise", summarise, over="texts", into="summaries")
@@ -47,6 +71,9 @@ async def main() -> None:
     run = assert_type(runs_of(state)[-1], Run)
     assert_type(critical_path(run)[0].step.duration, float | None)
     assert_type(to_mermaid(run), str)
+    with step("request", trace_id="r-17") as it:
+        it.annotate(size=assert_type(double(2), int))
+        assert_type(await find("A1"), list[str])
     print(stats(load("kept")).runs)
 
 

@@ -4,8 +4,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from graphagent._adapting import IS_TASK
+
 from .._model.run import Run, Step
-from .apis.chat import Message, Part, parsed, parts_of
+from .apis.chat import Message, Part, model_input, model_output, parsed, parts_of
 from .calls import Call, model_calls, read_call, tool_uses
 from .histories import Histories
 
@@ -36,8 +38,11 @@ class Conversation:
 def messages(step: Step) -> list[Message]:
     """A model call's input and then its output, in the shape of the GenAI conventions.
 
-    Empty if the step is no model call, or its content was not captured.
+    For the root of a task, its question and its last reply. Empty for any other step, or if the
+    content was not captured.
     """
+    if IS_TASK in step.attributes:
+        return list(map(readable, model_input(step.input)["messages"] + model_output(step.output)))
     call = read_call(step)
     return [readable(message) for message in call.prompt + call.reply] if call else []
 

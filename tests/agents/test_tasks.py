@@ -10,9 +10,10 @@ import pytest
 import requests
 from opentelemetry import trace
 
-from framework_runs import recording
+from framework_runs import recording, said
 from graphagent import State, step
 from graphagent_trace import instrument, runs_of
+from graphagent_trace import messages as messages_of
 from graphagent_trace._adapters.tools import tasks
 from plain_loop import ask, asking_for, converse, outline, result_of, tools_of
 from scripted_model import Reply, ScriptedModel
@@ -84,6 +85,23 @@ def test_a_tool_with_no_function_to_watch_is_inferred_and_says_so(runtime):
     _, before, _, inferred, after = recorded.run.steps
     assert (inferred.input, inferred.output) == ({"n": 1}, "2")
     assert before.end_ns <= inferred.start_ns <= inferred.end_ns <= after.start_ns
+
+
+def test_an_inferred_tool_takes_the_time_of_the_one_step_that_was_its_work():
+    model = asking_for(("nameless", {}))
+    with model, recording() as recorded, step("request"):
+        converse(model, {"nameless": step("query")(lambda: None)})
+    _, _, query, tool, last = recorded.run.steps
+    assert (tool.start_ns, tool.after, tool.waits[0].step) == (query.start_ns, (1,), query.id)
+    assert last.after == (tool.id,)
+
+
+def test_a_tool_that_the_program_declined_to_run_is_no_step():
+    with asking_for(("nameless", {})) as model, recording() as recorded:
+        messages = [{"role": "user", "content": "Hello"}]
+        ask(model, messages)
+        ask(model, [*messages, {"role": "user", "content": "Do without."}])
+    assert outline(recorded.run) == ["chat", "chat"]
 
 
 def in_a_step(order):
@@ -178,6 +196,16 @@ def test_a_task_that_nothing_continues_ends_with_its_last_step_and_as_that_did()
     root, _, tool = recorded.run.steps
     assert (root.status, root.error["message"]) == ("ERR", "no signal")
     assert root.end_ns == pytest.approx(tool.end_ns, abs=1000)
+
+
+def test_the_messages_of_a_task_are_its_question_and_its_last_reply():
+    with asking_for(ORDER) as model, recording(content=True) as recorded:
+        converse(model, TOOLS)
+        ask(model, [{"role": "user", "content": "And B2?"}])
+    assert [said(messages_of(run.root)) for run in recorded.runs] == [
+        [("user", "Where is A1?"), ("assistant", "It has shipped.")],
+        [("user", "And B2?"), ("assistant", "look_up")],
+    ]
 
 
 def test_a_waiting_task_ends_by_itself(monkeypatch):

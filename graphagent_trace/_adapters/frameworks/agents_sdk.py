@@ -157,6 +157,7 @@ class _Sdk(Recorder):
                 self.setup, name, parsed(arguments), layer=NAME, call_id=call_id, kind=_Invocation
             )
             call.result_class = result_class
+            call.function = getattr(function_tool, "__wrapped__", None)
             return cast(Call, call)
 
         name = "_invoke_function_tool_with_metadata" if result_class else "invoke_function_tool"

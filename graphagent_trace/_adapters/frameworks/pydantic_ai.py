@@ -129,7 +129,10 @@ class _PydanticAi(Recorder):
             kind=_ToolCall,
             attempt=validated.ctx.retry + 1,
         )
-        schema = getattr(getattr(validated.tool, "call_func", None), "__self__", None)
+        tool = validated.tool
+        while hasattr(tool, "source_tool"):
+            tool = tool.source_tool
+        schema = getattr(getattr(tool, "call_func", None), "__self__", None)
         call.function = getattr(schema, "function", None)
         return call
 

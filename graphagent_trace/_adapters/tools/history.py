@@ -48,6 +48,10 @@ class History:
         return {str(result.get("id")): result for result in self.results}
 
     @property
+    def texts(self) -> list[str]:
+        return [text_of(said) for said in (self._tail[1], *self._tail[2])]
+
+    @property
     def question(self) -> str:
         return _last_said_by_user(self._tail[2])
 

@@ -15,7 +15,8 @@ from typing import Any
 
 MOST_GLOBALS = 20_000  # that one search looks into
 MOST_HELD = 300  # objects that are looked at inside a decorator's or a framework's wrapper
-_DEPTH_HELD = 4
+_DEPTH_HELD = 7
+_FEW_THREADS = 32
 
 _OURS = ("graphagent", "graphagent_trace", "graphagent_exporters", "graphagent_cli")
 _PYTHONS_OWN = tuple({sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")})
@@ -36,8 +37,18 @@ def _is_program_file(module: str, file: str) -> bool:
 
 
 def calling_function() -> str | None:
-    """The name of the program's innermost function on the stack, or else of its module."""
-    frame: FrameType | None = sys._getframe()
+    """The name of the program's innermost function on the stack, or else of its module.
+
+    A framework may call from a thread of its own, while the program waits in the only other one.
+    """
+    if name := _innermost_name(sys._getframe()):
+        return name
+    stacks = sys._current_frames().values()
+    names = list(filter(None, map(_innermost_name, stacks))) if len(stacks) <= _FEW_THREADS else []
+    return names[0] if len(names) == 1 else None
+
+
+def _innermost_name(frame: FrameType | None) -> str | None:
     while frame is not None:
         if is_program(frame.f_globals):
             name = frame.f_code.co_name
@@ -89,7 +100,7 @@ def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | 
         for value in list(namespace.values()):
             members = [value]
             if issubclass(type(value), type):
-                body = type.__dict__["__dict__"].__get__(value)
+                body = vars(type)["__dict__"].__get__(value)
                 is_own = body.get("__module__") == namespace["__name__"]
                 members = list(body.values()) if is_own else []
             for member in members:
@@ -104,7 +115,7 @@ def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | 
 
 def _functions_in(wrapper: object) -> Iterator[FunctionType]:
     """Follows references as the garbage collector does, which runs none of the program's code."""
-    level = [wrapper]
+    level, seen = [wrapper], {id(wrapper)}
     for _ in range(_DEPTH_HELD + 1):
         held: list[Any] = []
         for item in level[:MOST_HELD]:
@@ -113,6 +124,14 @@ def _functions_in(wrapper: object) -> Iterator[FunctionType]:
                 held += (*(item.__closure__ or ()), vars(item))
             elif type(item) in (dict, list, tuple, set) and len(item) > MOST_HELD:  # type: ignore[arg-type]
                 continue
-            elif not issubclass(type(item), type | ModuleType):
+            elif not issubclass(type(item), ModuleType) and not _is_lasting_class(item):
                 held += filter(gc.is_tracked, gc.get_referents(item)[:MOST_HELD])
-        level = held
+        level = [item for item in held if id(item) not in seen]
+        seen.update(map(id, level))
+
+
+def _is_lasting_class(item: object) -> bool:
+    """A decorator may make a class for each function that it is given. Others hold no tool."""
+    return issubclass(type(item), type) and "<locals>" not in vars(type)["__qualname__"].__get__(
+        item
+    )

@@ -4,7 +4,7 @@ from contextlib import suppress
 from time import perf_counter_ns, time_ns
 from weakref import WeakSet
 
-from graphagent._adapting import SESSION_ID, CallRecorder, IdleEnding, RunningStep
+from graphagent._adapting import IS_TASK, SESSION_ID, CallRecorder, IdleEnding, RunningStep
 
 from ..._content import apis
 from ..._content.apis.chat import model_output, parsed
@@ -95,6 +95,7 @@ def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
         before.task.ending.wait_for(0)  # its caller has gone on to something else
     start_ns = None if clock_ns is None else clock_ns + time_ns() - perf_counter_ns()
     root = setup.begin(calling_function() or "task", parent=None, start_ns=start_ns)
+    root.annotate({IS_TASK: True})
     task = Task(root, IdleEnding(root), root.run.trace.id)
     with _contained:
         task.question = history.question
@@ -106,16 +107,18 @@ def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
 
 
 def _end_or_wait(turn: Turn, task: Task, reply: apis.Reply | None) -> None:
-    root = task.root
-    root.tag({SESSION_ID: task.session})
+    task.root.tag({SESSION_ID: task.session})
+    said = model_output(reply.body)[:1] if reply is not None and not turn.failed else []
+    answer = "".join(map(text_of, said))
+    if said and task.root.wants_content:
+        is_text = all(part["type"] == "text" for part in said[0]["parts"])
+        task.ending.output = answer if is_text else said
     if turn.asks or reply is None or turn.failed or reply.pending:  # a background call is polled
         _waiting.add(task.ending)
         task.ending.wait_for(TOOLS_PATIENCE_SECONDS if turn.asks else RETRY_PATIENCE_SECONDS)
-        return
-    answer = "".join(map(text_of, model_output(reply.body)[:1]))
-    note_ending(task, answer, reply.attributes.get(RESPONSE_ID))
-    root.capture_if_asked(output=answer or None)
-    task.ending.wait_for(0)
+    else:
+        note_ending(task, answer, reply.attributes.get(RESPONSE_ID))
+        task.ending.wait_for(0)
 
 
 def _turn_continued(parent: RunningStep | None, history: History) -> Turn | None:

@@ -3,6 +3,7 @@
 Truth: 2 tasks, 4 model calls, 4,010 input tokens, 200 output tokens, 4 tool calls; the two of a
 task run in parallel (0.2 s and 0.1 s). Each task also ends with a call of final_answer, so the
 server counts 6.
+It rewrites the first reply as plain text, so each model call is an example of its own.
 """
 
 import time
