@@ -162,9 +162,9 @@ def test_slow_code_does_not_hold_back_what_is_ready(tmp_path, slow):
 
     written, journal = [], Journal(tmp_path, **{slow: take_long})
     with journal, subscribe(journal):
-        for _ in range(3):  # the last two are one batch
+        for number in range(3):  # the last two are one batch
             with State().step("run") as step:
-                step.result = "words"
+                step.result = f"words {number}"
             assert started.wait(120)
         resume.set()
     assert written == [0, 1, 2]
