@@ -14,8 +14,8 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from graphagent import Flow, Map, Node, threaded
-from graphagent_trace import advice
+from graphagent import Flow, Map, Node, State, threaded
+from graphagent_trace import advice, instrument, runs_of
 from real_runs import finish, is_close, parallel_branches, record, span, work
 
 ROOT = Path(__file__).parents[1]
@@ -160,7 +160,21 @@ PROGRAMS = [
     node_retries,
 ]
 
+
+def cpu_ms_a_run(count=200):
+    """For the example agent: 16 steps with content, in which advice has the most to read."""
+    state = State()
+    with instrument(state, content=True):
+        asyncio.run(example_barrier(state, followed=False))
+    runs = runs_of(state) * count
+    advice(runs[:1])
+    start = time.process_time()
+    advice(runs)
+    return (time.process_time() - start) / len(runs) * 1000
+
+
 if __name__ == "__main__":
+    print(f"advice takes {cpu_ms_a_run():.1f} ms of CPU a run (target: 2)\n")
     print(f"{'milliseconds':20}{'recorded':>10}{'predicted saving':>18}{'real saving':>13}")
     missed = []
     for program in PROGRAMS:

@@ -1,15 +1,24 @@
 """What-if against the truth: in each program, one step is really made ten times faster.
 
 python benchmarks/what_if.py
+
+In the last, that step is in a second process, whose recorded clock is then set 2 s ahead.
 """
 
 import asyncio
+import socket
+import subprocess
+import sys
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
-from graphagent_trace import critical_path, what_if
+from msgspec.structs import replace
+
+from graphagent_trace import critical_path, join_calls, load, what_if
 from real_runs import finish, is_close, parallel_branches, record, span, work
 
 
@@ -128,6 +137,67 @@ async def in_a_run(state, program, slow):
         await program(slow)
 
 
+SERVICE = """
+import asyncio, socket, sys, uvicorn
+from fastapi import FastAPI
+from graphagent import step
+
+app = FastAPI()
+
+@app.get("/search")
+async def search(ms: int):
+    with step("slow"):
+        await asyncio.sleep(ms / 1000)
+    with step("rank"):
+        await asyncio.sleep(0.1)
+
+uvicorn.Server(uvicorn.Config(app, log_level="error")).run([socket.socket(fileno=int(sys.argv[1]))])
+"""
+CLIENT = """
+import sys, time, httpx
+from graphagent import step
+
+with httpx.Client(base_url=sys.argv[1], timeout=60, trust_env=False) as http:
+    for ms in (1, 400, 400, 400, 40, 40, 40):
+        with step("main", tags={"ms": ms}):
+            http.get("/search", params={"ms": ms})
+            time.sleep(0.05)
+"""
+
+
+def two_processes():
+    """The quickest joined runs with a slow and with a fast step in the service."""
+    traced = [sys.executable, "-m", "graphagent_cli", "run"]
+    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as port:
+        Path(folder, "service.py").write_text(SERVICE)
+        Path(folder, "client.py").write_text(CLIENT)
+        quiet = {"cwd": folder, "stderr": subprocess.DEVNULL}
+        command = [*traced, "service.py", str(port.fileno())]
+        with subprocess.Popen(command, pass_fds=[port.fileno()], **quiet) as service:
+            try:
+                url = f"http://127.0.0.1:{port.getsockname()[1]}"
+                subprocess.run([*traced, "client.py", url], check=True, **quiet)
+            finally:
+                service.terminate()
+        runs = [ahead(run) if run.caller else run for run in load(Path(folder, ".graphagent"))]
+    joined = sorted(join_calls(runs), key=lambda run: run.root.duration)
+    return [next(run for run in joined if run.tags["ms"] == ms) for ms in (400, 40)]
+
+
+def ahead(run):
+    def moved(part):
+        return replace(part, start_ns=part.start_ns + 2 * 10**9, end_ns=part.end_ns + 2 * 10**9)
+
+    steps = (replace(moved(s), waits=s.waits and tuple(map(moved, s.waits))) for s in run.steps)
+    return replace(run, steps=tuple(steps))
+
+
+def before_and_after(program):
+    if program is two_processes:
+        return two_processes()
+    return record(in_a_run, program, 400), record(in_a_run, program, 40)
+
+
 def longest_on_path(run):
     held = Counter()
     for step, start_ns, end_ns in critical_path(run):
@@ -138,8 +208,8 @@ def longest_on_path(run):
 if __name__ == "__main__":
     print(f"{'milliseconds':22}{'recorded':>10}{'predicted':>10}{'real':>10}  most of the path")
     missed = []
-    for program in PROGRAMS:
-        run, changed = record(in_a_run, program, 400), record(in_a_run, program, 40)
+    for program in (*PROGRAMS, two_processes):
+        run, changed = before_and_after(program)
         predicted, longest = what_if(run, {"slow": 0.1}).after.mean, longest_on_path(run)
         seconds = run.root.duration, predicted, changed.root.duration
         print(f"{program.__name__:22}{''.join(f'{s * 1000:10.0f}' for s in seconds)}  {longest}")
