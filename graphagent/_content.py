@@ -27,6 +27,7 @@ MAX_CONTENT_BYTES = 2 * 2**20
 MAX_DEPTH = 48
 _LEAST_KEPT_BYTES = 32  # of a text that is cut
 _PUNCTUATION_BYTES = 3  # that JSON puts around a value
+_FULL_BYTES = MAX_CONTENT_BYTES - 4096
 _MAX_FOREIGN_ITEMS = 1000  # a larger Mapping or Set of another class may be a database
 
 _DATA_URL = re.compile(
@@ -44,6 +45,7 @@ _LEAST_MEDIA_LENGTH = 88  # so that an id or a path is not taken for one
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf", "wav", "mp3")
 _MEDIA_TYPE_KEYS = ("mime_type", "media_type", "mimeType", "format")
 _MEDIA_KEYS = ("data", "base64", "b64_json", "content")
+_MEDIA_SIGNS = frozenset((*_MEDIA_TYPE_KEYS, "type", "b64_json", "transcript"))
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]+")
 
 
@@ -106,6 +108,8 @@ class _Copier:
 
     def copy(self, value: Any, depth: int) -> Any:
         try:
+            if type(value) is dict or type(value) is list:  # most values are JSON's
+                return self._container(value, value, depth)
             if isinstance(value, str):
                 return self._text(
                     value if type(value) is str or not hides_itself(value) else SECRET
@@ -147,11 +151,12 @@ class _Copier:
         self.structure_bytes += _PUNCTUATION_BYTES
         self._holders.add(id(owner))
         try:
-            if isinstance(items, dict | Mapping):
+            if type(items) is not list and isinstance(items, (dict, Mapping)):
                 return self._mapping(_without_media(items), depth + 1)
             copies: list[Any] = []
             for item in tuple(items):  # another thread may change it meanwhile
-                if self._is_full():
+                if self.structure_bytes > _FULL_BYTES:
+                    self.cut = True
                     return [*copies, CUT]
                 copies.append(self.copy(item, depth + 1))
             return copies
@@ -161,17 +166,14 @@ class _Copier:
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         copies: dict[str, Any] = {}
         for key, item in tuple(mapping.items()):
-            if self._is_full():
+            if self.structure_bytes > _FULL_BYTES:
+                self.cut = True
                 return copies | {CUT: CUT}
-            name = plain_text(key)
+            is_plain = type(key) is str and len(key) < _LEAST_KEPT_BYTES and key.isascii()
+            name = key if is_plain else plain_text(key)
             self.structure_bytes += len(name) + _PUNCTUATION_BYTES
-            copies[name] = self.copy(item, depth)
+            copies[name] = self._text(item) if type(item) is str else self.copy(item, depth)
         return copies
-
-    def _is_full(self) -> bool:
-        full = self.structure_bytes > MAX_CONTENT_BYTES - 4096
-        self.cut |= full
-        return full
 
     def _text(self, text: str) -> str:
         text = _text_without_media(text)
@@ -199,6 +201,8 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
 
 def _without_media(part: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Providers put an image or a sound in a mapping, as base64 beside its media type."""
+    if type(part) is dict and _MEDIA_SIGNS.isdisjoint(part):
+        return part
     for key in _MEDIA_KEYS:
         if key in part and isinstance(data := part[key], str | bytes):
             kind = next((part[name] for name in _MEDIA_TYPE_KEYS if name in part), None)
@@ -215,7 +219,7 @@ def _without_media(part: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 def _text_without_media(text: str) -> str:
     """A data URL may stand inside a longer text, such as Markdown or JSON."""
-    if ";base64," in text:
+    if ";" in text and ";base64," in text:  # one character is far quicker to look for
         return _DATA_URL.sub(lambda url: _describe_media(url[1], _decoded_size(url[2])), text)
     if (
         text.startswith(_MEDIA_STARTS)

@@ -61,11 +61,14 @@ def traceparent(state: State) -> str | None:
     step = state.current_step
     if step is None:
         return state.traceparent
-    trace_id = otel_trace_id(step["trace_id"])
-    flags = _SAMPLED
-    if state.traceparent is not None and trace_id in state.traceparent:
-        flags |= int(state.traceparent[-2:], 16)
-    return f"00-{trace_id}-{span_id(step['run'], step['id']):016x}-{flags:02x}"
+    return traceparent_of(step["trace_id"], step["run"], step["id"], state.traceparent)
+
+
+def traceparent_of(trace_id: str, run_id: str, step_id: int, incoming: str | None) -> str:
+    digits, flags = f"{otel_trace_number(trace_id):032x}", _SAMPLED
+    if incoming is not None and digits in incoming:
+        flags |= int(incoming[-2:], 16)
+    return f"00-{digits}-{span_id(run_id, step_id):016x}-{flags:02x}"
 
 
 @lru_cache(maxsize=256)

@@ -111,5 +111,7 @@ def _is_model_span(span: Any, scope: str) -> bool:
     """The conventions' name for such a span begins with its operation, but so may the app's own."""
     if is_declared_call(span.attributes) or (scope, span.name) == (_ADK_SCOPE, "call_llm"):
         return True
-    is_conventional = span.kind is SpanKind.CLIENT or scope.startswith((_ADK_SCOPE, "strands."))
+    is_conventional = span.kind is SpanKind.CLIENT or scope.startswith(
+        (_ADK_SCOPE, "strands.", "agent_framework")
+    )
     return is_conventional and is_declared_call({OPERATION: span.name.partition(" ")[0]})

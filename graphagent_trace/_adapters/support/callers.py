@@ -9,14 +9,18 @@ from typing import Any
 
 from graphagent._adapting import RunningStep
 
-from ..._schema.ids import span_id
+from ..._schema.ids import span_id, traceparent_of
 
 _MEMBER = re.compile(r"graphagent=([0-9a-f]{16})-([0-9]{1,18})")
 
 
-def tracestate_of(step: RunningStep) -> str:
-    """The header to send with that step's ``traceparent``."""
-    return f"graphagent={step.run.id}-{step.id}"
+def headers_of(step: RunningStep) -> dict[str, str]:
+    """The headers by which another process continues this step."""
+    run, trace = step.run, step.run.trace
+    return {
+        "traceparent": traceparent_of(trace.id, run.id, step.id, trace.traceparent),
+        "tracestate": f"graphagent={run.id}-{step.id}",
+    }
 
 
 def caller_in(traceparent: str | None, tracestate: str | None) -> dict[str, Any] | None:

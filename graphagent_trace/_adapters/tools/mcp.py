@@ -10,8 +10,8 @@ from typing import Any
 from graphagent._adapting import RunningStep, capture_value, current_step, read_traceparent
 
 from ..._schema.genai import OPERATION, TOOL_NAME
-from ..._schema.ids import otel_trace_id, traceparent
-from ..support.callers import caller_in, tracestate_of
+from ..._schema.ids import otel_trace_id
+from ..support.callers import caller_in, headers_of
 from ..support.calls import Call, Recorder
 from ..support.setup import Setup
 from ..wire.hosts import sends_context
@@ -79,7 +79,7 @@ def _with_context(request: Any, step: RunningStep) -> Any:
     meta = _plain(params.meta) or {}
     if "traceparent" in meta or not sends_context():
         return request
-    meta = meta | {"traceparent": traceparent(step.state), "tracestate": tracestate_of(step)}
+    meta = meta | headers_of(step)
     params = params.model_copy(update={"meta": getattr(params, "Meta", dict)(**meta)})
     sent = inner.model_copy(update={"params": params})
     return sent if inner is request else type(request)(sent)

@@ -17,8 +17,7 @@ from graphagent._adapting import (
 )
 
 from ..._content.apis import provider_at
-from ..._schema.ids import traceparent
-from ..support.callers import tracestate_of
+from ..support.callers import headers_of
 from ..support.setup import Setup
 from .attempts import Attempt, Outcome
 from .hosts import takes_context
@@ -27,9 +26,8 @@ from .model_calls import may_be_model_call, model_call
 from .other_requests import other_request
 from .sending import Sending, is_being_sent
 
-_LAST_EVENT = re.compile(
-    rb"(?:data: \[DONE\]|event: (?:message_stop|response\.(?:completed|incomplete|failed)))\r?\n"
-)
+_DONE = (b"data: [DONE]\n\n", b"data: [DONE]\r\n\r\n")
+_LAST_EVENT = re.compile(rb"event: (?:message_stop|response\.(?:completed|incomplete|failed))\r?\n")
 
 
 class Answerer(Protocol):
@@ -160,13 +158,11 @@ class Exchange(Sink):
             self.fail(error)
 
     def context_headers(self) -> dict[str, str]:
-        """The headers to add, which carry the trace's context. Call this inside the block."""
+        """The headers to add, which carry the trace's context."""
         attempt = self._attempt
         if attempt is None or attempt.reads_reply or not takes_context(self._request):
             return {}
-        if (header := traceparent(attempt.step.state)) is None:
-            return {}
-        ours = {"traceparent": header, "tracestate": tracestate_of(attempt.step)}
+        ours = headers_of(attempt.step)
         free = {name: ours[name] for name in ours if header_of(self._headers, name) is None}
         return free if "traceparent" in free else {}
 
@@ -192,9 +188,11 @@ class Exchange(Sink):
             return
         if not self._first_chunk_ns:
             self._first_chunk_ns = perf_counter_ns()
-        super().add(chunk)
+        Sink.add(self, chunk)
         # A program may act on the last event, and run its tools, before it closes the stream.
-        if self._has_events and (self._is_ending or _LAST_EVENT.search(chunk)):
+        if self._has_events and (
+            self._is_ending or chunk.endswith(_DONE) or _LAST_EVENT.search(chunk)
+        ):
             self._is_ending = True
             if chunk.endswith((b"\n\n", b"\n\r\n")):
                 self.end()

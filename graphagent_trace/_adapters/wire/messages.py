@@ -84,6 +84,8 @@ async def one_by_one(chunks: Iterable[bytes]) -> AsyncGenerator[bytes]:
 
 def header_of(headers: Any, name: str) -> str | None:
     """A request's header, from a mapping or from pairs, whose text may be bytes in any case."""
+    if hasattr(headers, "get_list"):  # httpx's, which ignores case, and is slow to list
+        return headers.get(name) if name in headers else None
     for key, value in headers.items() if hasattr(headers, "items") else headers:
         if _as_text(key).lower() == name:
             return _as_text(value)

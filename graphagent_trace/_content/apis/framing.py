@@ -16,6 +16,7 @@ _decode = msgspec.json.Decoder().decode
 _PRELUDE = struct.Struct(">III")  # an AWS frame's length, its headers' length, and their checksum
 _HEADER_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # other types state their size
 _STRING_HEADER = 7
+_DONE = b"data: [DONE]"
 
 
 class Framing(Enum):
@@ -83,7 +84,15 @@ def aws_frame(event: Json, *, as_chunk: bool) -> bytes:
     return frame + crc32(frame).to_bytes(4)
 
 
-def _server_sent_events(data: bytes) -> Iterator[Any]:
+def _server_sent_events(data: bytes) -> Iterable[Any]:
+    """Nearly always each event is one whole line, and then all can be decoded at once."""
+    lines = [line[5:] for line in data.splitlines() if line[:5] == b"data:" and line != _DONE]
+    events = decoded(b"[%b]" % b",".join(lines))
+    is_whole = type(events) is list and len(events) == len(lines)
+    return events if is_whole else _events_line_by_line(data)
+
+
+def _events_line_by_line(data: bytes) -> Iterator[Any]:
     unfinished: list[bytes] = []  # one event's data may stand on several lines
     for line in data.splitlines():
         if line.startswith(b"data:"):

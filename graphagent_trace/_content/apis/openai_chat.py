@@ -21,6 +21,7 @@ from .api import (
 from .framing import Json
 
 _SENT_WHOLE = frozenset(("role", "id", "type", "name", "format", "channel"))  # never in pieces
+_TEXT_KEYS = ("content", "reasoning", "reasoning_content")
 _TICKS_IN_A_DOLLAR = 1e10  # xAI's unit
 
 
@@ -80,8 +81,8 @@ class Chat(Api):
         reply: Json = {}
         choices: dict[int, Json] = {}
         deltas = _Deltas()
-        for event in events:
-            update(reply, event, "choices", "obfuscation")
+        for event in _with_texts_merged(events):
+            update(reply, event, "choices")
             for piece in event.get("choices") or ():
                 index = piece.get("index") or 0
                 if (choice := choices.get(index)) is None:
@@ -195,6 +196,33 @@ def billed(usage: Any) -> Any:
         case {"cost_in_usd_ticks": int(ticks)}:
             return ticks / _TICKS_IN_A_DOLLAR
     return None
+
+
+def _with_texts_merged(events: list[Json]) -> list[Json]:
+    """Most events differ from the one before only in a piece of text, and so can be one."""
+    merged: list[Json] = []
+    runs: list[tuple[Json, str, list[str]]] = []  # a delta, its key, and its pieces
+    latest: Json | None = None
+    for event in events:
+        event.pop("obfuscation", None)
+        try:
+            [choice] = event["choices"]
+            [(key, text)] = (delta := choice["delta"]).items()
+        except (AttributeError, KeyError, TypeError, ValueError):
+            key = text = None
+        if key in _TEXT_KEYS and type(text) is str and not choice.get("logprobs"):
+            delta[key] = ""
+            if event == latest:
+                runs[-1][2].append(text)
+                continue
+            runs.append((delta, key, [text]))
+            latest = event
+        else:
+            latest = None
+        merged.append(event)
+    for delta, key, pieces in runs:
+        delta[key] = "".join(pieces)
+    return merged
 
 
 def _inner(holder: Json, key: str, **start: Any) -> Json:

@@ -1,7 +1,7 @@
 """httpx and httpx2, above their transports, so that a custom or a mock transport is seen too."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from types import ModuleType
@@ -70,15 +70,17 @@ def _prepared(request: Any, exchange: Exchange, copying: Any) -> Iterator[None]:
     stream = copy = request.stream
     if exchange.upload is not None and isinstance(stream, copying.__bases__[1]):
         copy = request.stream = copying(stream, exchange.upload)
-    if added := exchange.context_headers():
-        request.headers.update(added)
+    added = exchange.context_headers()
+    for name, value in added.items():
+        request.headers[name] = value
     try:
         yield
     finally:
         if request.stream is copy:
             request.stream = stream
         for name in added:
-            request.headers.pop(name, None)
+            with suppress(KeyError):
+                del request.headers[name]
 
 
 def _follow(exchange: Exchange, response: Any, copying: Any) -> None:
