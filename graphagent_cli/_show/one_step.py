@@ -48,8 +48,8 @@ def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
         for name, value in (("Input", step.input), ("Output", step.output)):
             texts[name] = "" if value is None else as_text(value, indent=2)
     elif call := read_call(step):
-        for name, value in (("Tools", call.tools), ("Output schema", call.output_schema)):
-            texts[name] = as_text(value, indent=2) if value else ""
+        for name, schema in (("Tools", call.tools), ("Output schema", call.output_schema)):
+            texts[name] = as_text(schema, indent=2) if schema else ""
     if step.operation == "tool":
         found = origins(view.run, step).items()
         lines = (f"{pointer or 'the input'}: {_whence(origin)}" for pointer, origin in found)

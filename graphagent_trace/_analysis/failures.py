@@ -15,14 +15,14 @@ from .timing.guesses import was_cancelled
 from .timing.timeline import is_map
 
 MOST_MESSAGE_CHARACTERS = 1000
-# Words with a digit in them, but not an HTTP status, which is itself a cause.
+# Words with a digit in them, but not an HTTP status, which tells one error from another.
 _VARYING = re.compile(r"(?<![\w-])(?![45]\d\d(?![\w-]|\.\d))[\w-]*\d[\w-]*(?:\.\d\w*)*")
 
-CauseKey = tuple[str, str | None, str, str]
+ErrorKey = tuple[str, str | None, str, str]
 """An error's node, service, type, and message without its numbers and ids."""
 
 
-class Cause(Struct, frozen=True, gc=False, array_like=True):
+class ErrorOrigin(Struct, frozen=True, gc=False, array_like=True):
     """An error, at the step in which it began."""
 
     node: str
@@ -32,13 +32,13 @@ class Cause(Struct, frozen=True, gc=False, array_like=True):
     step: int
 
     @property
-    def key(self) -> CauseKey:
-        return cause_key(self.node, self.service, self.type, self.message)
+    def key(self) -> ErrorKey:
+        return error_key(self.node, self.service, self.type, self.message)
 
 
 @lru_cache(256)
-def cause_key(node: str, service: str | None, error_type: str, message: str) -> CauseKey:
-    """The same for errors that count as one cause."""
+def error_key(node: str, service: str | None, error_type: str, message: str) -> ErrorKey:
+    """The same for errors that count as one."""
     return node, service, error_type, _VARYING.sub("#", message)
 
 
@@ -74,18 +74,18 @@ def _hanging_child(index: RunIndex, step: Step) -> Step | None:
     return next(hung, None)
 
 
-def causes_of(run: Run) -> list[Cause]:
+def error_origins(run: Run) -> list[ErrorOrigin]:
     """Each error once, however many steps passed it on."""
     if not [step for step in run.steps if step.status != "OK"]:
         return []
-    causes = []
+    origins = []
     index = RunIndex(run)
     for step in own_failures(index):
         error = telling_error(index, step) or {}
         message = error.get("message", "")[:MOST_MESSAGE_CHARACTERS]
         error_type = error.get("type") or step.status
-        causes.append(Cause(step.node, step.service, error_type, message, step.id))
-    return causes
+        origins.append(ErrorOrigin(step.node, step.service, error_type, message, step.id))
+    return origins
 
 
 def telling_error(index: RunIndex, step: Step) -> Mapping[str, str] | None:

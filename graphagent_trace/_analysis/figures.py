@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from .failures import Cause
+from .failures import ErrorOrigin
 from .paths import path_of
 from .timing.critical_path import critical_times
 from .timing.timeline import Timeline
@@ -66,7 +66,7 @@ class Figures(Struct, gc=False, array_like=True):
     guessed: bool
     steps: bytes
     calls: bytes
-    causes: Sequence[Cause]
+    causes: Sequence[ErrorOrigin]
     scores: Mapping[str, bool | float | str]
 
 
@@ -84,7 +84,7 @@ class FigureColumns(NamedTuple):
     guessed: Sequence[int]
     steps: Sequence[bytes]
     calls: Sequence[bytes]
-    causes: Sequence[Sequence[Cause]]
+    causes: Sequence[Sequence[ErrorOrigin]]
     scores: Sequence[Mapping[str, bool | float | str] | None]
 
     def example(self, at: int) -> tuple[int, str, str]:
@@ -105,7 +105,7 @@ def in_columns(all_figures: Iterable[tuple[Shape, Figures]]) -> Iterator[FigureC
 
 
 def figures_of(
-    timeline: Timeline, causes: Sequence[Cause], calls: Sequence[Calls]
+    timeline: Timeline, causes: Sequence[ErrorOrigin], calls: Sequence[Calls]
 ) -> tuple[Shape, Figures]:
     run, root = timeline.run, timeline.run.root
     own, critical = timeline.index.own_times(), critical_times(timeline)

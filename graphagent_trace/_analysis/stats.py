@@ -13,7 +13,7 @@ from graphagent import State
 
 from .._model.assembly import as_runs
 from .._model.run import Run
-from .failures import CauseKey, causes_of
+from .failures import ErrorKey, error_origins
 from .figures import (
     AMOUNTS,
     FAILED,
@@ -135,7 +135,7 @@ def stats(runs: Iterable[Run | State] | Run | State) -> Stats:
     ``runs`` is read once, and no run is kept.
     """
     return stats_from(
-        figures_of(Timeline(run), causes_of(run), calls_of(run)) for run in as_runs(runs)
+        figures_of(Timeline(run), error_origins(run), calls_of(run)) for run in as_runs(runs)
     )
 
 
@@ -194,7 +194,7 @@ class _Totals:
         self.calls: dict[CallKey, NDArray[np.float64]] = {}
         self.scores = ScoreTally()
         self.paths: Commonest[tuple[str, ...], tuple[int, str, str]] = Commonest()
-        self.errors: Commonest[CauseKey, tuple[int, str, str, int, str]] = Commonest()
+        self.errors: Commonest[ErrorKey, tuple[int, str, str, int, str]] = Commonest()
 
     def add(self, batch: FigureColumns) -> None:
         self.runs += len(batch.run)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from .._model.run import Run
 from .._schema.ids import LIVE_TRACE_ID, otel_ids_of
-from .failures import Cause, causes_of
+from .failures import ErrorOrigin, error_origins
 from .usage.spend import Calls, Spend, calls_of, spend_of
 
 
@@ -35,7 +35,7 @@ class RunSummary(Struct, gc=False, array_like=True):
     scores: Mapping[str, bool | int | float | str]
     nodes: list[str]
     services: list[str]
-    causes: list[Cause]
+    causes: list[ErrorOrigin]
     calls: list[Calls]
     caller: Mapping[str, Any] | None
     live_trace_id: str | None
@@ -65,7 +65,7 @@ def summary_of(run: Run) -> RunSummary:
         run.scores,
         sorted({step.node for step in run.steps}),
         sorted({step.service for step in run.steps if step.service}),
-        causes_of(run),
+        error_origins(run),
         calls_of(run),
         run.caller,
         live if isinstance(live := root.attributes.get(LIVE_TRACE_ID), str) else None,

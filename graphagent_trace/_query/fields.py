@@ -14,7 +14,7 @@ from math import isfinite
 from typing import Any
 from unicodedata import normalize
 
-from .._analysis.failures import CauseKey
+from .._analysis.failures import ErrorKey
 from .._analysis.summary import RunSummary, summary_of
 from .._model.run import Run
 from .._schema.ids import otel_ids_of
@@ -69,7 +69,7 @@ def number_of(value: Value) -> int | float | None:
     return int(value) if len(value) < 19 and value.lstrip("+-").isdigit() else number
 
 
-def cause_value(key: CauseKey) -> Value:
+def cause_value(key: ErrorKey) -> Value:
     return value_of(list(key))
 
 

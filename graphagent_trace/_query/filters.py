@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from .._analysis.failures import CauseKey
+from .._analysis.failures import ErrorKey
 from .._schema.ids import otel_ids_meant_by
 from .conditions import CONDITION, Condition, storable
 from .fields import ATTRIBUTE, CALLER, CAUSE, REPLAY_TAG, TAG, TRACE, cause_value, is_field
@@ -37,7 +37,7 @@ class Query:
     run_id: str | None = None
     since_ns: int | None = None
     until_ns: int | None = None
-    cause: CauseKey | None = None
+    cause: ErrorKey | None = None
     any_id: str | None = None
     callers: frozenset[str] | None = None
     outermost: bool = False

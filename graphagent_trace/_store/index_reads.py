@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 import msgspec
 
-from .._analysis.failures import Cause
+from .._analysis.failures import ErrorOrigin
 from .._analysis.figures import FigureColumns, Shape
 from .._analysis.summary import RunSummary
 from .._model.index import FlowEdge
@@ -30,7 +30,7 @@ from .index_tables import SUMMARY_COLUMNS, decode_scores, encode, stored_shared,
 _BATCH_RUNS = 5000
 _MOST_PLACEHOLDERS = 50
 _decode_shape = msgspec.json.Decoder(Shape).decode
-_decode_causes = lru_cache(256)(msgspec.json.Decoder(list[Cause]).decode)
+_decode_causes = lru_cache(256)(msgspec.json.Decoder(list[ErrorOrigin]).decode)
 _decode_edges = msgspec.json.Decoder(list[tuple[FlowEdge, int]]).decode
 
 

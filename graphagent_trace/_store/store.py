@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from .._analysis.failures import causes_of
+from .._analysis.failures import error_origins
 from .._analysis.figures import Figures, Shape, figures_of
 from .._analysis.summary import RunSummary
 from .._analysis.timing.timeline import Timeline
@@ -233,7 +233,7 @@ class Store(ABC):
             yield values.summary, [] if field is None else values(field)
 
     def _figures(self, query: Query) -> Iterable[tuple[Shape, Figures]]:
-        return (figures_of(Timeline(r), causes_of(r), calls_of(r)) for r in self.runs(query))
+        return (figures_of(Timeline(r), error_origins(r), calls_of(r)) for r in self.runs(query))
 
     # Help with writing a query
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from graphagent_trace._analysis.failures import cause_key
+from graphagent_trace._analysis.failures import error_key
 from graphagent_trace._model.index import FlowEdge
 
 from .text import clipped, plain
@@ -54,7 +54,7 @@ def error_rows(flows: Iterable[tuple[str, Stats]]) -> list[dict[str, Any]]:
             **plain(error),
             "flow": clipped(flow),
             "run": error.run,
-            "key": cause_key(error.node, error.service, error.type, error.message),
+            "key": error_key(error.node, error.service, error.type, error.message),
         }
         for flow, stats in flows
         for error in stats.errors

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from graphagent_trace._analysis.failures import Cause
+from graphagent_trace._analysis.failures import ErrorOrigin
 from graphagent_trace._analysis.summary import RunSummary
 from graphagent_trace._analysis.usage.spend import Spend
 from graphagent_trace._schema.credentials import hide_credentials
@@ -49,7 +49,7 @@ def run_outcome(run: RunSummary) -> str:
     return "failed" if run.failed else "recovered" if run.causes else "ok"
 
 
-def _distinct_causes(causes: list[Cause]) -> list[dict[str, Any]]:
+def _distinct_causes(causes: list[ErrorOrigin]) -> list[dict[str, Any]]:
     """The first of each kind, and how many there were. ``key`` is what the filter takes."""
     found: dict[object, dict[str, Any]] = {}
     for cause in causes:

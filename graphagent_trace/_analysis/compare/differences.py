@@ -179,7 +179,10 @@ class Comparison:
                 kind = "arguments" if after.operation == "tool" else "input"
                 yield kind, edits_between(old.input, new.input)
         if before.failed or after.failed:
-            yield "error", edits_between(*map(self._exchanges.error, (before, after)))
+            yield (
+                "error",
+                edits_between(self._exchanges.error(before), self._exchanges.error(after)),
+            )
         elif before.status != after.status:
             yield "status", [Edit("", before.status, after.status)]
         elif before.result != after.result:

@@ -14,7 +14,7 @@ from graphagent._adapting import MAP_CONCURRENCY
 from ..._model.index import RunIndex
 from ..._model.run import Step
 
-_Stretch = tuple[int, int]
+_Range = tuple[int, int]
 
 
 class Unordered(NamedTuple):
@@ -36,7 +36,7 @@ def lay_out(index: RunIndex, chosen: Collection[int]) -> list[tuple[Step, Unorde
         if not sizes[parent]:
             continue
         causes = sibling_order(index, index.steps[parent], children)
-        through: dict[int, list[_Stretch]] = {}  # a child, and all that is ordered before it
+        through: dict[int, list[_Range]] = {}  # a child, and all that is ordered before it
         place = firsts[parent]
         for child in _branch_by_branch(causes):
             past = _merged(stretch for cause in causes[child] for stretch in through[cause])
@@ -98,8 +98,8 @@ def _branch_by_branch(causes: dict[int, list[int]]) -> Iterator[int]:
                 ready.append(follower)
 
 
-def _merged(stretches: Iterable[_Stretch]) -> list[_Stretch]:
-    merged: list[_Stretch] = []
+def _merged(stretches: Iterable[_Range]) -> list[_Range]:
+    merged: list[_Range] = []
     for start, stop in sorted(stretches):
         if merged and start <= merged[-1][1]:
             merged[-1] = (merged[-1][0], max(merged[-1][1], stop))
