@@ -28,7 +28,9 @@ def without_quoted_input(error: Mapping[str, str]) -> Mapping[str, str]:
     message, stack = error.get("message", ""), error.get("stack", "")
     lines = stack.splitlines()
     causes = [(error["type"], message)]
-    causes += (found.groups("") for line in lines if (found := _ERROR_LINE.fullmatch(line)))
+    causes += (
+        (found[1], found[2] or "") for line in lines if (found := _ERROR_LINE.fullmatch(line))
+    )
     if not any(_quotes(kind, text) for kind, text in causes):
         return error
     start = _QUOTING_START.match(message)

@@ -21,7 +21,7 @@ def langfuse_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The operation, model and usage that a span gives only in Langfuse's way."""
     if f"{_PREFIX}type" not in attributes and f"{_PREFIX}usage_details" not in attributes:
         return {}
-    found = {}
+    found: dict[str, Any] = {}
     if declared_kind(attributes) is None:
         found[OPERATION] = _OPERATIONS.get(str(attributes.get(f"{_PREFIX}type")))
     if attributes.keys().isdisjoint(MODEL_NAMES):

@@ -183,13 +183,16 @@ def test_no_export_of_an_older_run_holds_a_credential(old_journal, export):
     assert "Leak" not in str(export(run)) and "secret" in str(export(run))
 
 
-def test_export_and_send_take_redact(old_journal, tmp_path, cli, receiver):
+def test_export_send_and_report_take_redact(old_journal, tmp_path, cli, receiver):
     (tmp_path / "privacy_rules.py").write_text("def hide(t): return t.replace('.com', '.x')")
     redact = "--redact", "privacy_rules:hide"
     examples = cli("export", old_journal, "--format", "openai-chat", *redact).stdout
     assert "https://example.x/?api_key=[secret]" in examples and ".com" not in examples
     cli("send", old_journal, "--otlp", receiver.url, *redact)
     assert "example.x" in str(receiver.spans) and LEAK not in str(receiver.spans)
+    cli("report", old_journal, *redact)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "example.x" in page and "Leak" not in page
 
 
 def test_values_that_hide_themselves_stay_hidden():

@@ -85,7 +85,7 @@ def _span_with_constants(
         trace_id=trace_id.to_bytes(16),
         trace_state=tracestate or "",
         parent_span_id=b"" if parent is None else parent.span_id.to_bytes(8),
-        kind=f"SPAN_KIND_{kind.upper()}",
+        kind=Span.SpanKind.Value(f"SPAN_KIND_{kind.upper()}"),
         flags=_flags(parent),
         status=Status(),  # present though empty, as the SDK writes it
     )
