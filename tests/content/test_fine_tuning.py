@@ -4,6 +4,17 @@ import os
 
 import pytest
 
+from exchanges import (
+    ANTHROPIC,
+    GEMINI,
+    OPENAI,
+    RESPONSES,
+    call,
+    claude_says,
+    completion,
+    events,
+    response,
+)
 from graphagent_trace import to_examples, to_otlp_json
 from said_runs import CHAT, TOOLS, asks, model, recorded, result, talk, user
 
@@ -81,6 +92,102 @@ def test_what_is_not_whole_is_left_out(asked, answer, reason):
     found, warning = examples_and_warning([recorded((CHAT, asked, answer))], "trl-chat")
     assert found == []
     assert reason in warning
+
+
+ASK = {"model": "m", "messages": [user("q")]}
+INPUT = {"model": "m", "input": "q"}
+CUSTOM = {"id": "c", "type": "custom", "custom": {"name": "sql", "input": "{}"}}
+CITED = {"type": "text", "text": "green", "citations": [{"cited_text": "green"}]}
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (call(RESPONSES, INPUT, response("Ha", status="incomplete")), "cut content"),
+        (call(ANTHROPIC, ASK, claude_says("Ha", reason="refusal")), "cut content"),
+        (call(OPENAI, ASK, events({"choices": [{"delta": model("Ha")}]})), "cut content"),
+        ((CHAT | {"gen_ai.response.finish_reasons": ["length"]}, "q", "Ha"), "cut content"),
+        (call(RESPONSES, INPUT | {"conversation": "c"}, response("a")), "missing content"),
+        (call(RESPONSES, INPUT | {"prompt": {"id": "pmpt_1"}}, response("a")), "missing content"),
+        (
+            call(
+                RESPONSES, INPUT | {"input": [{"type": "item_reference"}, user("q")]}, response("a")
+            ),
+            "not text",
+        ),
+        (
+            call(
+                f"{GEMINI}:generateContent",
+                {"contents": [{"parts": [{"text": "q"}]}], "cachedContent": "c"},
+                {"candidates": [{"content": {"parts": [{"text": "a"}]}}]},
+            ),
+            "missing content",
+        ),
+        (
+            call(
+                OPENAI,
+                ASK | {"tools": [CUSTOM]},
+                completion(model(None) | {"tool_calls": [CUSTOM]}),
+            ),
+            "no functions",
+        ),
+    ],
+    ids=range(9),
+)
+def test_what_a_provider_cut_or_kept_is_left_out(step, reason):
+    found, warning = examples_and_warning([recorded(step)], "openai-chat")
+    assert found == []
+    assert reason in warning
+
+
+@pytest.mark.parametrize(
+    ("step", "answer"),
+    [
+        (call(ANTHROPIC, ASK, claude_says("Grass is ", CITED, ".")), "Grass is green."),
+        (call(ANTHROPIC, ASK, claude_says({"type": "redacted_thinking", "data": "x"}, "a")), "a"),
+        (
+            call(ANTHROPIC, ASK | {"messages": [user("q"), model("One,")]}, claude_says(" two.")),
+            "One, two.",
+        ),
+        (call(RESPONSES, INPUT, response("Let me see.", "Yes.")), "Let me see.\nYes."),
+    ],
+    ids=range(4),
+)
+def test_an_answer_in_pieces_is_one_turn(step, answer):
+    assert list(to_examples([recorded(step)], "trl-chat")) == [
+        {"messages": [user("q"), model(answer)]}
+    ]
+
+
+def test_alternatives_are_not_merged():
+    run = recorded(call(OPENAI, ASK, completion(asks("a", n=1), asks("b", n=2))))
+    assert list(to_examples([run], "openai-chat")) == [{"messages": [user("q"), asks("a", n=1)]}]
+
+
+def test_openais_file_has_only_its_roles_and_functions():
+    given = [{"role": "developer", "content": "s"}, user("q")]
+    step = call(
+        RESPONSES, INPUT | {"input": given, "tools": [{"type": "web_search"}]}, response("a")
+    )
+    assert list(to_examples([recorded(step)], "openai-chat")) == [
+        {"messages": [{"role": "system", "content": "s"}, user("q"), model("a")]}
+    ]
+
+
+def test_a_history_that_is_both_named_and_recorded_is_not_doubled():
+    said = [user("q"), model("a"), user("more"), model("b")]
+    named = CHAT | {"gen_ai.request.previous_response.id": "r1"}
+    run = recorded(call(RESPONSES, INPUT, response("a")), (named, said[:3], said[3]))
+    assert list(to_examples([run], "openai-chat")) == [{"messages": said}]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_example_is_the_start_of_another(order):
+    said = [user("q"), model("a"), user("more"), model("b")]
+    runs = [recorded((CHAT, said[:at], said[at])) for at in (1, 3)]
+    found, warning = examples_and_warning(runs[::order], "openai-chat")
+    assert found == [{"messages": said}]
+    assert "1 conversation that a longer example starts with" in warning
 
 
 def test_a_pair_is_made_where_conversations_part():

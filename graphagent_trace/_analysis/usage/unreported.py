@@ -7,7 +7,7 @@ from itertools import accumulate
 from ..._model.run import Step
 from ..._schema.conventions import HTTP_STATUS
 from ..._schema.counting import Amounts, has_conventional_usage
-from ..._schema.genai import AMOUNT_NAMES, API, RESPONSE_ID, declared_kind, model_of
+from ..._schema.genai import AMOUNT_NAMES, API, FINISH_REASONS, RESPONSE_ID, declared_kind, model_of
 
 _TIMES = AMOUNT_NAMES["first_token_seconds"]
 _COUNTS = frozenset(("input_tokens", "output_tokens", "cost_usd"))
@@ -23,7 +23,7 @@ def unreported_calls(steps: Sequence[Step], own: list[tuple[Step, Amounts]]) -> 
         return []
     ids = {step.id for step in silent}
     reported = [step for step, each in own if step.id not in ids and not _COUNTS.isdisjoint(each)]
-    # The usage of a background call comes with a later step, under the same id.
+    # A background call has not finished, and its usage comes with a later step of the same id.
     settled = {str(step.attributes.get(RESPONSE_ID)) for step in reported} - {"None"}
     # Any other step may be a second report of a call, around it or beside it.
     elsewhere = _Periods(reported + [step for step in steps if API in step.attributes])
@@ -32,7 +32,10 @@ def unreported_calls(steps: Sequence[Step], own: list[tuple[Step, Amounts]]) -> 
         step
         for step in silent
         if _was_served(step)
-        and str(step.attributes.get(RESPONSE_ID)) not in settled
+        and (
+            FINISH_REASONS in step.attributes
+            or str(step.attributes.get(RESPONSE_ID)) not in settled
+        )
         and (API in step.attributes or not (step.id in wrappers or elsewhere.overlap(step)))
     ]
 

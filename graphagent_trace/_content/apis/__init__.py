@@ -1,7 +1,7 @@
 """The providers' APIs, one module for each: what a request asks, and what its reply says.
 
-This runs on the traced program's threads, so it does no I/O and imports little. Nothing that is
-named here raises on data of another shape.
+This runs on the traced program's threads, so it does no I/O and imports little. Reading never
+raises on data of another shape.
 """
 
 from .exchange import (

@@ -128,7 +128,10 @@ class Texts:
 
     def join(self) -> None:
         for (_, key), (holder, pieces) in self._pieces.items():
-            holder[key] = "".join(pieces)
+            text = "".join(pieces)
+            if not text.isascii():  # two pieces may each hold half of an emoji
+                text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            holder[key] = text
         self._pieces.clear()
 
 

@@ -177,11 +177,21 @@ def read_reply(request: Request, data: bytes) -> Reply | None:
 
 
 def write_reply(request: Request, body: Json) -> tuple[str, list[bytes]]:
-    """The content type and the chunks that answer a request with a stored reply of its API."""
+    """The content type and the chunks that answer a request with a stored reply of its API.
+
+    Raises ValueError if it is to be streamed, and has another shape.
+    """
     if request.framing is None:
         return "application/json", [encoded(body)]
+    try:
+        return request.framing.value, list(filter(None, _chunks(request, request.framing, body)))
+    except _UNREADABLE as error:
+        raise ValueError(f"this is no reply of {request.api.name}") from error
+
+
+def _chunks(request: Request, framing: Framing, body: Json) -> list[bytes]:
     events = list(request.api.events(body))
-    match request.framing:
+    match framing:
         case Framing.SERVER_SENT:
             chunks = [*map(server_sent, events), request.api.last_event]
         case Framing.LINES:
@@ -191,7 +201,7 @@ def write_reply(request: Request, body: Json) -> tuple[str, list[bytes]]:
         case Framing.AWS:
             as_chunk = not request.path.endswith("/converse-stream")
             chunks = [aws_frame(event, as_chunk=as_chunk) for event in events]
-    return request.framing.value, [chunk for chunk in chunks if chunk]
+    return chunks
 
 
 class _Address(NamedTuple):
