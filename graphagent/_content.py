@@ -38,14 +38,15 @@ _MEDIA_BY_START = {
     "iVBORw0KGgo": "image/png",
     "/9j/": "image/jpeg",
     "R0lGOD": "image/gif",
+    "JVBERi0": "application/pdf",
     "UklGR": "WebP or WAV",
 }
 _MEDIA_STARTS = tuple(_MEDIA_BY_START)
 _LEAST_MEDIA_LENGTH = 88  # so that an id or a path is not taken for one
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf", "wav", "mp3")
 _MEDIA_TYPE_KEYS = ("mime_type", "media_type", "mimeType", "format")
-_MEDIA_KEYS = ("data", "base64", "b64_json", "content")
-_MEDIA_SIGNS = frozenset((*_MEDIA_TYPE_KEYS, "type", "b64_json", "transcript"))
+_MEDIA_SIGNS = frozenset((*_MEDIA_TYPE_KEYS, "type", "b64_json", "transcript", "bytes"))
+_MEDIA_KEYS = ("data", "base64", "b64_json", "content", "bytes")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]+")
 
 
@@ -208,6 +209,8 @@ def _without_media(part: Mapping[Any, Any]) -> Mapping[Any, Any]:
             kind = next((part[name] for name in _MEDIA_TYPE_KEYS if name in part), None)
             tagged = part.get("type") in ("base64", "blob", "image", "audio")
             media = isinstance(kind, str) and kind.startswith(_MEDIA_TYPES)
+            # Bedrock has the format beside the mapping, and not in it.
+            tagged |= key == "bytes" and len(part) == 1 and len(data) >= _LEAST_MEDIA_LENGTH
             if tagged or media or key == "b64_json" or (key == "data" and "transcript" in part):
                 if isinstance(data, bytes):
                     return {**part, key: _describe_media(kind or "binary data", len(data))}

@@ -24,6 +24,8 @@ PORT = "server.port"
 API = "gen_ai.request.api"  # on a call that was read from the wire, such as "openai.chat"
 TIER = "gen_ai.response.service_tier"
 REGION = "gen_ai.response.inference_geo"
+TOOL_INFERRED = "tool.inferred"  # true on a tool known only from the conversation
+ADVISOR_MODEL = "gen_ai.response.advisor_model"  # which the provider consulted within the call
 REPLAYED = "replay.answered"  # true on a call that was answered from a record, and cost nothing
 
 # Where each convention says what a span is: GenAI, OpenInference, OpenLLMetry twice, and Vercel.
@@ -129,6 +131,8 @@ PRICED_APART = {
         "gen_ai.usage.compaction.input_tokens",
         "anthropic.usage.compaction.input_tokens",
     ),
+    "advisor_input_tokens": ("gen_ai.usage.advisor.input_tokens",),
+    "advisor_output_tokens": ("gen_ai.usage.advisor.output_tokens",),
     "audio_input_tokens": ("gen_ai.usage.audio.input_tokens",),
     "audio_output_tokens": ("gen_ai.usage.audio.output_tokens",),
     "image_output_tokens": ("gen_ai.usage.image.output_tokens",),
@@ -159,7 +163,7 @@ _TAG_NAMES = {
     ),
 }
 _FINISH_REASONS = {
-    "stop": ("end_turn", "stop_sequence", "completed", "eos"),
+    "stop": ("end_turn", "stop_sequence", "completed", "complete", "eos"),
     "tool_call": ("tool_calls", "tool-calls", "tool_use", "function_call"),
     "length": ("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
     "content_filter": (

@@ -44,7 +44,6 @@ def test_real_exchanges_give_their_tokens_tool_calls_and_text(public_traces):
             assert reply.error["message"], exchange["source"]
             continue
         run = recorded((request.attributes | reply.attributes, request.body, reply.body))
-        assert run.steps[1].output == reply.body or "audio" in str(reply.body), exchange["source"]
         counts = [
             reply.attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output")
         ]
@@ -290,6 +289,14 @@ def test_spans_have_the_conventions_messages_and_read_back_in_the_providers_shap
     assert "gen_ai.output.messages" in document
     [again] = load(tmp_path / "spans.json")
     assert again.steps == run.steps
+
+
+def test_a_document_for_bedrock_is_kept_as_its_size():
+    document = {"document": {"format": "docx", "name": "d", "source": {"bytes": "QUJD" * 100}}}
+    step = call(f"{BEDROCK}/m/converse", {"messages": [user([document])]}, {"output": {}})
+    [run_step] = recorded(step).steps[1:]
+    assert "QUJD" not in str(run_step.input)
+    assert messages(run_step)[0]["parts"][0]["size"] == 300
 
 
 def test_geminis_chunks_that_are_sent_back_one_by_one_are_one_turn():

@@ -78,6 +78,15 @@ COSTS = {
         claude(input_tokens=30_000, iterations=[{"type": "compaction", "input_tokens": 180_000}]),
         210_000 * 3 / 1e6,
     ),
+    "an advisor, at its own price": (
+        claude(
+            input_tokens=1000,
+            iterations=[
+                {"type": "advisor_message", "model": "claude-opus-4-1", "output_tokens": 100}
+            ],
+        ),
+        (1000 * 3 + 100 * 75) / 1e6,
+    ),
     "searches": (claude(input_tokens=1000, server_tool_use={"web_search_requests": 2}), 0.023),
     "sound": (
         call(f"{GEMINI}:generateContent", {"contents": []}, {"usageMetadata": SOUND}),
@@ -160,8 +169,12 @@ def test_a_refusal_and_a_background_call_that_was_fetched_leave_the_totals_whole
 
 def test_no_gate_or_filter_takes_a_lower_bound_for_a_total(cli, tmp_path):
     for name, steps in (("old", [answered()]), ("new", [answered(), SILENT])):
-        (tmp_path / f"{name}.json").write_text(to_otlp_json([recorded(*steps) for _ in range(10)]))
+        lines = (to_otlp_json(recorded(*steps)) for _ in range(10))
+        (tmp_path / f"{name}.json").write_text("\n".join(lines))
     gated = cli("diff", "old.json", "new.json", "--fail-on", "tokens")
     assert gated.returncode
     assert "reported no usage" in gated.stderr
-    assert cli("list", "new.json", "--json", "--where", "tokens<5000").stdout.count("trace_id") == 0
+    small = (
+        cli("list", name, "--json", "--where", "tokens<5000") for name in ("old.json", "new.json")
+    )
+    assert [done.stdout.count("trace_id") for done in small] == [10, 0]

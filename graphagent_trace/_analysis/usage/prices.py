@@ -101,8 +101,26 @@ class Prices:
         self, attributes: Mapping[str, Any], time_ns: int, amounts: Mapping[str, float]
     ) -> float | None:
         """Dollars for one call's tokens, or None if the model that answered has no price."""
-        names = [name.lower() for name in genai.models_of(attributes)]
         apart = genai.priced_apart(attributes)
+        if not isinstance(advisor := attributes.get(genai.ADVISOR_MODEL), str):
+            return self._cost(attributes, time_ns, amounts, apart)
+        advice = {
+            name: apart.get(f"advisor_{name}", 0) for name in ("input_tokens", "output_tokens")
+        }
+        rest = {name: amount - advice.get(name, 0) for name, amount in amounts.items()}
+        asked = {**attributes, genai.REQUEST_MODEL: advisor, genai.RESPONSE_MODEL: advisor}
+        own = self._cost(attributes, time_ns, rest, apart)
+        advised = self._cost(asked, time_ns, advice, {})
+        return None if own is None or advised is None else own + advised
+
+    def _cost(
+        self,
+        attributes: Mapping[str, Any],
+        time_ns: int,
+        amounts: Mapping[str, float],
+        apart: Mapping[str, float],
+    ) -> float | None:
+        names = [name.lower() for name in genai.models_of(attributes)]
         for name in names:
             if name in self._own:
                 return self._own[name].cost(amounts, apart)

@@ -23,8 +23,6 @@ from .openai_chat import billed
 
 _SAID_LAST = ("stop_reason", "stop_sequence", "stop_details", "container")
 _TEXT_FIELDS = {"text": ("text",), "thinking": ("thinking", "signature")}
-# The top level of the usage leaves these iterations out, though they are billed.
-_COUNTED_APART = ("compaction", "advisor_message")
 
 
 class Messages(Api):
@@ -68,8 +66,12 @@ class Messages(Api):
 
     def facts(self, reply: Json) -> Facts:
         usage = reply.get("usage") or {}
-        rounds = [usage]
-        rounds += (each for each in usage.get("iterations") or () if each["type"] in _COUNTED_APART)
+        # The top level leaves these iterations out, though they are billed.
+        compactions, advice = (
+            [each for each in usage.get("iterations") or () if each["type"] == kind]
+            for kind in ("compaction", "advisor_message")
+        )
+        rounds = [usage, *compactions, *advice]
         fresh, read, written, output = (
             total(*(each.get(f"{name}_tokens") for each in rounds))
             for name in ("input", "cache_read_input", "cache_creation_input", "output")
@@ -86,9 +88,10 @@ class Messages(Api):
             cache_read_tokens=read,
             cache_write_tokens=written,
             hour_cache_write_tokens=total(*hour),
-            compaction_input_tokens=total(
-                *(each.get("input_tokens") for each in rounds if each.get("type") == "compaction")
-            ),
+            compaction_input_tokens=total(*(each.get("input_tokens") for each in compactions)),
+            advisor_model=advice[0].get("model") if advice else None,
+            advisor_input_tokens=total(*(each.get("input_tokens") for each in advice)),
+            advisor_output_tokens=total(*(each.get("output_tokens") for each in advice)),
             reasoning_tokens=field(usage.get("output_tokens_details"), "thinking_tokens"),
             web_searches=field(usage.get("server_tool_use"), "web_search_requests"),
             cost_usd=billed(usage),

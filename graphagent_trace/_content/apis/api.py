@@ -31,6 +31,9 @@ class Facts(NamedTuple):
     cache_write_tokens: Any = None
     hour_cache_write_tokens: Any = None
     compaction_input_tokens: Any = None
+    advisor_model: Any = None
+    advisor_input_tokens: Any = None
+    advisor_output_tokens: Any = None
     reasoning_tokens: Any = None
     audio_input_tokens: Any = None
     audio_output_tokens: Any = None

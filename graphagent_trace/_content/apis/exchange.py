@@ -253,6 +253,7 @@ def _attributes(facts: Facts) -> dict[str, Any]:
         genai.RESPONSE_ID: _name(facts.id),
         genai.RESPONSE_MODEL: _name(facts.model),
         genai.FINISH_REASONS: reasons or None,
+        genai.ADVISOR_MODEL: _name(facts.advisor_model),
         genai.TIER: _name(facts.tier),
         genai.REGION: facts.region if facts.region == "us" else None,
     }

@@ -138,8 +138,9 @@ def _events(reply: Json) -> Iterator[Json]:
                 yield from _text_events(part, at)
                 yield {"type": f"{name}.done", **at, "part": part}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    if (status := reply.get("status") or "completed") not in PENDING:
-        yield {"type": f"response.{status}", "response": reply}
+    if (status := reply.get("status")) not in PENDING:
+        outcome = status if status in ("incomplete", "failed") else "completed"
+        yield {"type": f"response.{outcome}", "response": reply}
     elif reply.get("error"):
         yield {"type": "error", "error": reply["error"]}
 
