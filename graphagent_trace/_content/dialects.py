@@ -73,7 +73,7 @@ def openai_messages(exchange: Exchange, number: int) -> list[Message]:
     """``number`` goes into the ids that are made for calls which had none."""
     message, calls = exchange.message, parts_of(exchange.message, "tool_call")
     ids = [call.get("id") or f"call_{number}_{position}" for position, call in enumerate(calls)]
-    written = {"role": _role(message), **_name(message)}
+    written: Message = {"role": _role(message), **_name(message)}
     texts = [part["content"] for part in parts_of(message, "text")]
     if len(texts) > 1:
         written["content"] = [{"type": "text", "text": text} for text in texts]
@@ -94,7 +94,7 @@ def openai_messages(exchange: Exchange, number: int) -> list[Message]:
 def trl_messages(exchange: Exchange, number: int) -> list[Message]:
     """Chat templates join `content` to other text, so it is always a string. There are no ids."""
     message, calls = exchange.message, parts_of(exchange.message, "tool_call")
-    written = {
+    written: Message = {
         "role": _role(message),
         "content": "\n".join(part["content"] for part in parts_of(message, "text")),
     }

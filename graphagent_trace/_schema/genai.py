@@ -24,7 +24,6 @@ PORT = "server.port"
 API = "gen_ai.request.api"  # on a call that was read from the wire, such as "openai.chat"
 TIER = "gen_ai.response.service_tier"
 REGION = "gen_ai.response.inference_geo"
-TOOL_INFERRED = "tool.inferred"  # true on a tool known only from the conversation
 ADVISOR_MODEL = "gen_ai.response.advisor_model"  # which the provider consulted within the call
 REPLAYED = "replay.answered"  # true on a call that was answered from a record, and cost nothing
 

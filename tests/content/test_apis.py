@@ -291,6 +291,24 @@ def test_spans_have_the_conventions_messages_and_read_back_in_the_providers_shap
     assert again.steps == run.steps
 
 
+def test_arguments_that_vertex_streams_value_by_value_are_put_together():
+    values = [
+        {"jsonPath": "$.cities[0]", "stringValue": "Os", "willContinue": True},
+        {"jsonPath": "$.cities[0]", "stringValue": "lo"},
+        {"jsonPath": "$.when['in days']", "numberValue": 0},
+    ]
+    pieces = [{"name": "find"}, *({"partialArgs": [value]} for value in values)]
+    pieces = [*(piece | {"willContinue": True} for piece in pieces), {}, {"name": "track"}]
+    stream = events(
+        *({"candidates": [{"content": {"parts": [{"functionCall": p}]}}]} for p in pieces)
+    )
+    reply = read_reply(asked(f"{GEMINI}:streamGenerateContent", {"contents": []}), stream)
+    assert [(each["name"], each.get("arguments")) for each in reply.tool_calls] == [
+        ("find", {"cities": ["Oslo"], "when": {"in days": 0}}),
+        ("track", None),
+    ]
+
+
 def test_a_document_for_bedrock_is_kept_as_its_size():
     document = {"document": {"format": "docx", "name": "d", "source": {"bytes": "QUJD" * 100}}}
     step = call(f"{BEDROCK}/m/converse", {"messages": [user([document])]}, {"output": {}})

@@ -123,7 +123,7 @@ class Messages(Api):
 
     def events(self, reply: Json) -> Iterator[Json]:
         last = {key: reply[key] for key in _SAID_LAST if key in reply}
-        begun = without(reply, "error") | dict.fromkeys(last) | {"content": []}
+        begun: Json = without(reply, "error") | dict.fromkeys(last) | {"content": []}
         yield {"type": "message_start", "message": begun}
         for index, block in enumerate(reply.get("content") or ()):
             empty, deltas = _in_pieces(block)

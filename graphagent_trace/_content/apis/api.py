@@ -121,11 +121,12 @@ class Texts:
     """Gathers streamed texts, and joins each once: adding to a string would take square time."""
 
     def __init__(self) -> None:
-        self._pieces: dict[tuple[int, str], tuple[Json, list[str]]] = {}
+        self._pieces: dict[tuple[int, str | int], tuple[Any, list[str]]] = {}
 
-    def add(self, holder: Json, key: str, text: str) -> None:
+    def add(self, holder: Any, key: str | int, text: str) -> None:
+        """``holder`` is a mapping, or a list that is long enough."""
         if (found := self._pieces.get((id(holder), key))) is None:
-            holder[key] = holder.get(key) or ""
+            holder[key] = (holder[key] if isinstance(key, int) else holder.get(key)) or ""
             found = self._pieces[id(holder), key] = (holder, [holder[key]])
         found[1].append(text)
 

@@ -302,7 +302,7 @@ def _part(item: Any) -> Part:
 
 
 def _definitions(tools: Any) -> list[Json]:
-    definitions = []
+    definitions: list[Json] = []
     for tool in map(parsed, listed(tools)):
         if isinstance(tool, dict):
             known = (found for each in _SHAPES if (found := each.definitions(tool)) is not None)

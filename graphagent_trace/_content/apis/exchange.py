@@ -152,7 +152,7 @@ def read_reply(request: Request, data: bytes) -> Reply | None:
     """Put together all that was received, once decompressed. None if it is not this API's reply."""
     api = request.api
     try:
-        body = decoded(data) if data[:64].lstrip()[:1] in (b"{", b"\xef") else None
+        body: Any = decoded(data) if data[:64].lstrip()[:1] in (b"{", b"\xef") else None
         # A server may refuse a stream with plain JSON, or not stream at all.
         is_stream = not isinstance(body, dict)
         if is_stream:
@@ -257,7 +257,7 @@ def _attributes(facts: Facts) -> dict[str, Any]:
         genai.TIER: _name(facts.tier),
         genai.REGION: facts.region if facts.region == "us" else None,
     }
-    for ours, amount in zip(facts._fields, facts, strict=True):
+    for ours, amount in facts._asdict().items():
         if type(amount) in (int, float) and ours in _AMOUNT_NAMES and 0 <= amount < 2**53:
             if ours == "cost_usd":
                 attributes[_AMOUNT_NAMES[ours]] = float(amount)

@@ -43,9 +43,9 @@ class Frameworks(Shapes):
             case {"type": "image" | "audio" as modality} if "source" not in item:
                 source = item.get("image") or item
                 source = field(source, "image") or source
-                data = field(source, "url", "data", "base64") or source
+                held = field(source, "url", "data", "base64") or source
                 return parts.media(
-                    modality, data, field(source, "mime_type", "mediaType", "media_type")
+                    modality, held, field(source, "mime_type", "mediaType", "media_type")
                 )
         return None
 

@@ -1,5 +1,6 @@
 """Google's Gemini API, also as Vertex serves it. Requests may spell a key in either case."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ _OWN_TOOL_PARTS = {
         "server_tool_call_response",
     ),
 }
+_PATH_STEP = re.compile(r"\.([^.\[]+)|\['([^']*)'\]|\[(\d+)\]")
 _TEXT_KEYS = frozenset(("text", "thought", "thoughtSignature"))
 
 
@@ -175,10 +177,34 @@ def _tokens_of(modality: str, details: Any) -> int | None:
     return total(*counts)
 
 
+def _add_to_call(call: Json, piece: Json, texts: Texts) -> None:
+    """Vertex can stream a call's arguments, each value at its JSON Path."""
+    call.pop("willContinue", None)
+    update(call, piece, "partialArgs")
+    for partial in piece.get("partialArgs") or ():
+        holder: Any = call
+        key: Any = "args"
+        for name, quoted, index in _PATH_STEP.findall(partial["jsonPath"]):
+            if holder[key] is None if isinstance(holder, list) else key not in holder:
+                holder[key] = [] if index else {}
+            holder, key = holder[key], int(index) if index else name or quoted
+            if index and key == len(holder):
+                holder.append(None)
+        if "stringValue" in partial:
+            texts.add(holder, key, partial["stringValue"])
+        elif "nullValue" in partial or field(partial, "numberValue", "boolValue") is not None:
+            holder[key] = field(partial, "numberValue", "boolValue")
+
+
 def _add_part(said: list[Json], part: Json, texts: Texts) -> None:
     """Pieces of text are joined up to a signature, which ends the part that it signs."""
     last = said[-1] if said else {}
-    if (
+    if "functionCall" in part:
+        if not field(last.get("functionCall"), "willContinue"):
+            said.append(last := {"functionCall": {}})
+        update(last, part, "functionCall")
+        _add_to_call(last["functionCall"], part["functionCall"], texts)
+    elif (
         "text" in part
         and "text" in last
         and _TEXT_KEYS.issuperset((*part, *last))

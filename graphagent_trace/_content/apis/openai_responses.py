@@ -122,12 +122,12 @@ def _finish_reason(reply: Json) -> Any:
 
 
 def _events(reply: Json) -> Iterator[Json]:
-    begun = reply | {"status": "in_progress", "output": [], "usage": None, "error": None}
+    begun: Json = reply | {"status": "in_progress", "output": [], "usage": None, "error": None}
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(reply.get("output") or ()):
         lists = [key for key in _PART_LISTS if isinstance(item.get(key), list)]
-        empty = _emptied(item) | {key: [] for key in lists}
+        empty: Json = _emptied(item) | {key: [] for key in lists}
         yield {"type": "response.output_item.added", "output_index": index, "item": empty}
         place = {"output_index": index, "item_id": item.get("id")}
         yield from _text_events(item, place)
