@@ -164,9 +164,7 @@ def _new_root(
             caller = None  # a worker or a forked process goes on to serve other requests
         elif caller.run.inherited:
             observers |= caller.observers
-    if caller is not None and not caller.run.becomes_caller_of(trace):
-        caller = None
-    if caller is not None:
+    if caller is not None and caller.run.becomes_caller_of(trace):
         fields.setdefault("caller", caller.address())
     run = OpenRun(trace, caller, subscriptions.observers | observers, state)
     if run.observers.content_readers or run.keeps_content:

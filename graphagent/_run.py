@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from itertools import count
 from threading import RLock
@@ -122,7 +123,8 @@ class OpenRun:
             if on_first_use is not None and self.is_open:
                 self._was_provisional = True
                 on_first_use()
-                self.root.tell_observers_of_start()
+                # What an observer sets for the whole run must not outlast the caller's block.
+                copy_context().run(self.root.tell_observers_of_start)
 
     def becomes_caller_of(self, trace: Trace) -> bool:
         """Called as a run starts inside this one, on another State.

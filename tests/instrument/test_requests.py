@@ -1,5 +1,6 @@
 """A request to an unchanged web app is a run."""
 
+import asyncio
 import signal
 import socket
 import subprocess
@@ -204,6 +205,19 @@ def test_a_run_that_the_app_names_itself_stays_the_only_one(runs):
     assert (named.trace_id, named.caller) == ("mine", None)
     assert (request.trace_id, request.tags) == ("r-1", {"tenant": "a"})
     assert inner.caller["run"] == request.id
+
+
+def test_a_named_runs_workers_take_what_its_request_queued(runs):
+    async def worker(jobs):
+        work(jobs.get_nowait())
+
+    async def ask():
+        (jobs := asyncio.Queue()).put_nowait("job")
+        with State(trace_id="mine").step("own"):
+            await asyncio.gather(worker(jobs))
+
+    client_of(ask=ask).get("/ask")
+    assert [[step.node for step in run.steps] for run in runs()] == [["own", "job"]]
 
 
 def test_a_routes_name_holds_no_value_of_the_path(runs):

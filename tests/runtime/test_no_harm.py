@@ -11,11 +11,13 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import spawn
 from textwrap import dedent
 
 import pytest
 
 from graphagent import State
+from graphagent_exporters import Journal
 from graphagent_trace import instrument
 from support import run_python
 from watched import Program
@@ -59,6 +61,16 @@ def test_nothing_is_touched_when_it_is_turned_off(monkeypatch, runtime, variable
         assert changed_since(before) == []
         program.play(lambda: program.step("a"))
     assert [(step.waits, step.blocking) for step in program.steps.values()] == [(None, None)] * 2
+
+
+def test_handles_that_wrap_the_same_function_may_stop_in_any_order(tmp_path):
+    original = spawn.get_preparation_data
+    with Journal(tmp_path / "a") as a, Journal(tmp_path / "b") as b:
+        first, second = instrument(observers=[a]), instrument(observers=[b])
+        assert spawn.get_preparation_data is not original
+        first.stop()
+        second.stop()
+    assert spawn.get_preparation_data is original
 
 
 async def test_it_can_start_and_stop_inside_a_running_loop():

@@ -10,7 +10,7 @@ from typing import Any
 from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
 from .ownership import receive, taken_by
-from .strands import News, Tally, current_strand
+from .strands import GroupNews, News, current_strand
 
 _PlainFuture = asyncio.Future
 
@@ -43,7 +43,7 @@ def pass_on_item(future: Any) -> None:
         receive(taken)
 
 
-class Reading:
+class OutcomeReader:
     """A method that reads a future's outcome.
 
     The caller hears when it looks the method up, and then calls asyncio's own. That keeps our
@@ -79,8 +79,8 @@ def _settles(method: Function) -> Function:
 _READERS = {
     "__await__": _await,
     "__iter__": _await,
-    "result": Reading(_PlainFuture.result),
-    "exception": Reading(_PlainFuture.exception),
+    "result": OutcomeReader(_PlainFuture.result),
+    "exception": OutcomeReader(_PlainFuture.exception),
 }
 _WRITERS = {
     "set_result": _settles(_PlainFuture.set_result),
@@ -115,7 +115,8 @@ def hear_all(futures: Any) -> None:
     frontier = NOTHING
     for future in futures:
         if news := news_of(future):
-            frontier |= news[0]
+            known, *_ = news
+            frontier |= known
     current_strand().learn(frontier)
 
 
@@ -123,11 +124,11 @@ class Members(set[Any]):
     """The running tasks of a task group, asyncio's or anyio's. Each reports as it is taken out."""
 
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.group_news = GroupNews()
 
     def discard(self, task: Any) -> None:
         if news := news_of(task):
-            self.tally.add(news)
+            self.group_news.add(news)
         super().discard(task)
 
     def remove(self, task: Any) -> None:
@@ -152,7 +153,7 @@ def _hears_members(leave: Function) -> Function:
         finally:
             del exception  # or it would be in a cycle with this frame
             if isinstance(group._tasks, Members):
-                group._tasks.tally.tell(strand)
+                group._tasks.group_news.tell(strand)
 
     return leave_and_hear
 

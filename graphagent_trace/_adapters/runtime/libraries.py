@@ -117,7 +117,7 @@ def _runs_apart(run_sync: Function) -> Function:
         caller = current_strand()
 
         def job(*args: Any) -> Any:
-            local.here.thread = Strand(caller.frontier, caller.step)
+            local.this_thread.strand = Strand(caller.frontier, caller.step)
             return function(*args)
 
         return await run_sync(backend, job, *args, **kwargs)

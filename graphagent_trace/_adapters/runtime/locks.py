@@ -7,7 +7,7 @@ from typing import Any
 
 from ..support.patcher import Function, Patcher
 from .steps import Resource
-from .strands import Tally, Waiting, current_strand
+from .strands import GroupNews, Waiting, current_strand
 from .wrappers import attached, awaits, resource_of
 
 
@@ -70,29 +70,29 @@ class Arrivals:
     """A ``with`` block around a wait at a barrier, after which each party has heard of all."""
 
     def __init__(self, barrier: Any) -> None:
-        self.rounds: list[Tally] = attached(barrier, "_graphagent_arrivals", list)
+        self.rounds: list[GroupNews] = attached(barrier, "_graphagent_arrivals", list)
         self.parties = barrier.parties
 
     def __enter__(self) -> None:
         self.strand = current_strand()
-        self.tally = Tally()
-        self.tally.add(self.strand.news())
-        self.rounds.append(self.tally)
+        self.group_news = GroupNews()
+        self.group_news.add(self.strand.news())
+        self.rounds.append(self.group_news)
         party = self.rounds[: self.parties]
-        if len(party) == self.parties and party[-1] is self.tally:
+        if len(party) == self.parties and party[-1] is self.group_news:
             del self.rounds[: self.parties]
-            news = [tally.recent[0] for tally in party]
-            whole = Tally()
+            news = [group_news.recent[0] for group_news in party]
+            whole = GroupNews()
             for item in news:
                 whole.add(item)
-            for tally in party:
-                tally.frontier, tally.recent = whole.frontier, whole.recent
+            for group_news in party:
+                group_news.frontier, group_news.recent = whole.frontier, whole.recent
 
     def __exit__(self, failure: object, *_: object) -> None:
         if not failure:
-            self.tally.tell(self.strand)
-        elif self.tally in self.rounds:
-            self.rounds.remove(self.tally)
+            self.group_news.tell(self.strand)
+        elif self.group_news in self.rounds:
+            self.rounds.remove(self.group_news)
 
 
 def _awaits_barrier(wait: Function) -> Function:

@@ -47,26 +47,27 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
 
     def take_turn(handle: Any) -> None:
         start_ns = clock()
-        here = local.here
+        this_thread = local.this_thread
         strand = getattr(handle, "strand", None)
         if strand is None:
             strand = _strand_of_callback(handle, start_ns)
         elif (news := handle.news) is None:
-            if here.blocked_ns > strand.paused_ns:
+            if this_thread.blocked_ns > strand.paused_ns:
                 strand.ran_late(strand.paused_ns)
         else:
-            strand.hear(news, strand.paused_ns or start_ns, news[3])
-            if here.blocked_ns > news[3]:
-                strand.ran_late(news[3])
-        if start_ns > here.read_due_ns:
-            here.take_reading(start_ns)
-        outer = here.turn
-        here.turn = strand
+            _, _, _, sent_ns, _ = news
+            strand.hear(news, strand.paused_ns or start_ns, sent_ns)
+            if this_thread.blocked_ns > sent_ns:
+                strand.ran_late(sent_ns)
+        if start_ns > this_thread.read_due_ns:
+            this_thread.take_reading(start_ns)
+        outer = this_thread.turn
+        this_thread.turn = strand
         strand.turn_ns = strand.charged_ns = start_ns
         try:
             run(handle)
         finally:
-            here.turn = outer
+            this_thread.turn = outer
             strand.paused_ns = end_ns = clock()
             step = strand.step
             if step is not None:
@@ -83,13 +84,14 @@ def _in_turns(run: Callable[[Any], None]) -> Callable[[Any], None]:
 def _strand_of_callback(handle: Any, now_ns: int) -> Strand:
     news = getattr(handle, "news", None)
     if news is not None:
-        strand = Strand(frontier_of(news), news[1])
-        strand.last = news[2]
+        _, step, last, _, _ = news
+        strand = Strand(frontier_of(news), step)
+        strand.last = last
         return strand
     strand = Strand()  # timers and I/O follow from nothing
-    if now_ns - local.here.read_due_ns > IDLE_NS - SHORT_NS:
-        local.here.take_reading(now_ns)  # the loop may have slept, which is no turn's doing
-    if isinstance(handle, events.TimerHandle) and local.here.blocks:
+    if now_ns - local.this_thread.read_due_ns > IDLE_NS - SHORT_NS:
+        local.this_thread.take_reading(now_ns)  # the loop may have slept, which is no turn's doing
+    if isinstance(handle, events.TimerHandle) and local.this_thread.blocks:
         late = handle._loop.time() - handle.when()  # type: ignore[attr-defined]
         if 0 < late < _LONGEST_DELAY_SECONDS:
             strand.due_ns = now_ns - int(late * 1e9)
@@ -98,7 +100,7 @@ def _strand_of_callback(handle: Any, now_ns: int) -> Strand:
 
 def _address(handle: Any, callback: object, is_wakeup: object) -> None:
     """Note which task a callback continues, and what its caller has to tell."""
-    caller = local.here.turn or current_strand()
+    caller = local.this_thread.turn or current_strand()
     task: Any = getattr(callback, "__self__", None)
     strand = None
     if isinstance(task, _TASK_TYPES):
@@ -243,12 +245,12 @@ def _start_eagerly(coro: Any, **options: Any) -> Any:
     task: Any = asyncio.Task.__new__(Task)
     strand = task._graphagent_strand = Strand(creator.frontier, creator.step)
     strand.turn_ns = strand.charged_ns = clock()
-    outer, local.here.turn = local.here.turn, strand
+    outer, local.this_thread.turn = local.this_thread.turn, strand
     try:
         task.__init__(coro, **options)
         return task
     finally:
-        local.here.turn = outer
+        local.this_thread.turn = outer
         creator.charged_ns = strand.paused_ns = clock()
         strand.charge(strand.paused_ns)
         task = None

@@ -9,7 +9,7 @@ from ..support.patcher import Function, Patcher, Wrap
 from .ownership import patch_simple_queue, watch_senders
 from .steps import Resource
 from .strands import News, current_strand
-from .wrappers import a_result, attached, awaits, blocks, reports, resource_of, tally_of
+from .wrappers import a_result, attached, awaits, blocks, group_news_of, reports, resource_of
 
 
 class InOrder:
@@ -84,7 +84,7 @@ def _room_in(self: Any) -> Resource:
 def _joins_tasks(join: Function) -> Function:
     async def join_and_hear(self: object) -> None:
         await join(self)
-        tally_of(self).tell(current_strand())
+        group_news_of(self).tell(current_strand())
 
     return join_and_hear
 
@@ -92,7 +92,7 @@ def _joins_tasks(join: Function) -> Function:
 def _joins_threads(join: Function) -> Function:
     def join_and_hear(self: object) -> None:
         join(self)
-        tally_of(self).tell(current_strand())
+        group_news_of(self).tell(current_strand())
 
     return join_and_hear
 

@@ -12,7 +12,7 @@ from asyncio import Task, _get_running_loop, current_task
 from collections import deque
 from itertools import count
 from time import perf_counter_ns as clock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from .frontier import LIGHT, NOTHING, Frontier
 from .holding import SHORT_NS, Reading, read
@@ -31,6 +31,7 @@ News = tuple[Frontier, WatchedStep | None, WatchedStep | None, int, int]
 """What one strand tells another: its frontier, the step that it is in, the step that it ended
 last, the time, and its key. Each task switch makes one, so it is a bare tuple."""
 
+SENDER: Final = 4
 NO_NEWS: News = (NOTHING, None, None, 0, 0)
 
 _keys = count(1)
@@ -90,7 +91,7 @@ class Strand:
         """Take in news. ``since_ns`` says that the strand was asleep until the news woke it."""
         if self.waiting is not None:
             self.waiting.take(news, woke=since_ns != 0)
-        elif news[4] != self.key:
+        elif news[SENDER] != self.key:
             self.learn(frontier_of(news), since_ns, until_ns)
 
     def learn(self, frontier: Frontier, since_ns: int = 0, until_ns: int = 0) -> None:
@@ -133,15 +134,15 @@ class Strand:
     def charge(self, now_ns: int) -> None:
         """Charge the time on the loop since the last charge to the step that the strand is in."""
         if self.turn_ns:
-            here, held_ns = local.here, now_ns - self.charged_ns
-            if now_ns > here.read_due_ns:
-                earlier = here.take_reading(now_ns)
-                held_ns = here.reading.held_since(earlier, held_ns)
+            this_thread, held_ns = local.this_thread, now_ns - self.charged_ns
+            if now_ns > this_thread.read_due_ns:
+                earlier = this_thread.take_reading(now_ns)
+                held_ns = this_thread.reading.held_since(earlier, held_ns)
             if (step := self.step) is not None:
                 step.blocking_ns += held_ns
                 if held_ns > LONG_BLOCK_NS:
-                    here.blocks.append((now_ns - held_ns, now_ns, step))
-                    here.blocked_ns = now_ns
+                    this_thread.blocks.append((now_ns - held_ns, now_ns, step))
+                    this_thread.blocked_ns = now_ns
         self.charged_ns = now_ns
 
     def ran_late(self, due_ns: int) -> None:
@@ -151,7 +152,7 @@ class Strand:
             return
         delays = [
             (max(start_ns, due_ns), end_ns, blocker)
-            for start_ns, end_ns, blocker in local.here.blocks
+            for start_ns, end_ns, blocker in local.this_thread.blocks
             if end_ns - due_ns > LONG_BLOCK_NS and blocker is not step
         ]
         if step.strand is not self and len(delays) > HELPER_DELAYS:
@@ -209,7 +210,7 @@ class Waiting:
         return self
 
     def take(self, news: News, woke: bool) -> None:
-        if news[4] != self.strand.key or not woke:
+        if news[SENDER] != self.strand.key or not woke:
             self.news = news
             self.was_woken |= woke
 
@@ -229,7 +230,7 @@ class Waiting:
             strand.hear(self.news)  # from whoever cancelled the wait
 
 
-class Tally:
+class GroupNews:
     """The news of all who have reported to a group, for whoever waits for them all."""
 
     __slots__ = ("frontier", "recent")
@@ -250,25 +251,25 @@ class Tally:
         strand.learn(frontier, since_ns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tally, ()
+        return GroupNews, ()
 
 
-class Here:
+class ThreadState:
     """What each thread has for itself.
 
     Attributes:
         turn: The strand that this thread's loop is running.
-        thread: The strand of the thread itself, or of its current job.
+        strand: The strand of the thread itself, or of its current job.
         blocks: When steps lately held this thread's loop for long.
         blocked_ns: When the last of those ended.
         reading: What the thread has used. It serves until ``read_due_ns``.
     """
 
-    __slots__ = ("blocked_ns", "blocks", "read_due_ns", "reading", "thread", "turn")
+    __slots__ = ("blocked_ns", "blocks", "read_due_ns", "reading", "strand", "turn")
 
     def __init__(self) -> None:
         self.turn: Strand | None = None
-        self.thread = Strand()
+        self.strand = Strand()
         self.blocks: deque[tuple[int, int, WatchedStep]] = deque(maxlen=16)
         self.blocked_ns = self.read_due_ns = 0
         self.reading = Reading()
@@ -281,7 +282,7 @@ class Here:
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.here = Here()  # one object, since each look-up in a thread-local is slow
+        self.this_thread = ThreadState()  # one object, since each look-up in a thread-local is slow
 
 
 local = _Local()
@@ -291,13 +292,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def current_strand() -> Strand:
-    here = local.here
-    strand = here.turn
+    this_thread = local.this_thread
+    strand = this_thread.turn
     if strand is not None and not HAS_EAGER_TASKS:
         return strand
     loop = _get_running_loop()
     if loop is None:
-        return strand or here.thread
+        return strand or this_thread.strand
     task = current_task(loop)
     if task is None:
         return strand or Strand()

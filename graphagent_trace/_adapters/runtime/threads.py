@@ -1,6 +1,6 @@
 """Threads, thread pools and their futures.
 
-Neither a thread nor a pool's job inherits a context, so each adopts its starter's step here.
+Neither a thread nor a pool's job inherits a context, so each adopts its starter's step this_thread.
 """
 
 import sys
@@ -18,7 +18,7 @@ from ..support.patcher import Function, Patcher
 from .futures import hear_all, note_outcome, pass_on_item
 from .ownership import PlainSimpleQueue
 from .strands import Strand, current_strand, local
-from .wrappers import resource_of, tally_of
+from .wrappers import group_news_of, resource_of
 
 _HAS_CONTEXT = sys.version_info >= (3, 14)
 """Whether a thread calls its target in a context that the Thread object holds."""
@@ -53,7 +53,7 @@ def _consumes_unseen(thread: Any) -> bool:
 def _adopts_starter(bootstrap: Function) -> Function:
     def bootstrap_in_step(thread: Any) -> None:
         own = vars(thread)
-        local.here.thread = own.get("_graphagent_strand") or local.here.thread
+        local.this_thread.strand = own.get("_graphagent_strand") or local.this_thread.strand
         if step := own.pop("_graphagent_step", None):
             if _HAS_CONTEXT:
                 thread._context.run(make_current, step)
@@ -83,7 +83,7 @@ class Job:
         self.function = function
         self.strand = Strand(submitter.frontier, submitter.step)
         self.step = current_step()
-        self.tally = tally_of(pool)
+        self.group_news = group_news_of(pool)
         self.resource = resource_of(pool, "ThreadPoolExecutor", pool._max_workers)
         self.pool_was_full = len(pool._threads) >= pool._max_workers
         self.submitted_ns = clock()
@@ -92,8 +92,8 @@ class Job:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # The strand stays the thread's after the call, while the pool sets the future's result.
-        previous, strand = local.here.thread, self.strand
-        local.here.thread = strand
+        previous, strand = local.this_thread.strand, self.strand
+        local.this_thread.strand = strand
         if self.pool_was_full and previous.paused_ns > self.submitted_ns:
             giver = previous.last
             strand.queued(self.resource, self.submitted_ns, clock(), giver)
@@ -107,7 +107,7 @@ class Job:
             if strand.taker is not None:
                 strand.taker.rejoin()  # the thread's context goes on to the next job
             strand.paused_ns = clock()
-            self.tally.add(strand.news())
+            self.group_news.add(strand.news())
             del self, args, kwargs  # an exception's traceback must not keep them alive
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ def _hears_jobs(shutdown: Function) -> Function:
         since_ns = clock()
         shutdown(pool, wait, **options)
         if wait:
-            tally_of(pool).tell(current_strand(), since_ns)
+            group_news_of(pool).tell(current_strand(), since_ns)
 
     return shut_down_and_hear
 
@@ -158,12 +158,12 @@ def _isolates_callback(add: Function) -> Function:
 
     def add_apart(future: Any, fn: Function) -> None:
         def call_apart(future: Any) -> None:
-            finisher = local.here.thread
-            local.here.thread = Strand(finisher.frontier, finisher.step)
+            finisher = local.this_thread.strand
+            local.this_thread.strand = Strand(finisher.frontier, finisher.step)
             try:
                 fn(future)
             finally:
-                local.here.thread = finisher
+                local.this_thread.strand = finisher
 
         add(future, call_apart)
 

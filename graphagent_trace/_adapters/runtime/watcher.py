@@ -51,7 +51,7 @@ def step_ends(step: RunningStep, is_recorded: bool) -> None:
     now_ns = clock()
     ender.charge(now_ns)
     was_cut_short = ender is not owner and not step.holder.is_open
-    is_inline = ender is owner or (not was_cut_short and _is_errand(ender, owner))
+    is_inline = ender is owner or (not was_cut_short and _was_made_to_end_step(ender, owner))
     _leave(watched, owner, keeps_waits=is_inline or was_cut_short)
     if not is_inline and not was_cut_short:
         watched.note(Heard(ender.frontier, watched.knows, watched.start_ns, watched.end_ns))
@@ -125,7 +125,7 @@ def _find_causes(step: RunningStep, watched: WatchedStep, parent: WatchedStep) -
         step.fields["waits"] = (*step.fields.get("waits", ()), *waits)
 
 
-def _is_errand(ender: Strand, owner: Strand) -> bool:
+def _was_made_to_end_step(ender: Strand, owner: Strand) -> bool:
     """Whether the owner has just made a task to end the step, as a shielded callback does."""
     is_new_task = ender.turn_ns != 0 and ender.paused_ns == 0
     return is_new_task and ender.inherited is owner.step and ender.frontier is owner.frontier

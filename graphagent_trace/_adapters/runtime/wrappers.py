@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ..support.patcher import Function, Wrap
 from .steps import Resource
-from .strands import Tally, Waiting, current_strand
+from .strands import GroupNews, Waiting, current_strand
 
 T = TypeVar("T")
 
@@ -16,8 +16,8 @@ def attached(owner: object, name: str, make: Callable[[], T]) -> T:
     return vars(owner).setdefault(name, make()) if found is None else found
 
 
-def tally_of(owner: object) -> Tally:
-    return attached(owner, "_graphagent_tally", Tally)
+def group_news_of(owner: object) -> GroupNews:
+    return attached(owner, "_graphagent_group_news", GroupNews)
 
 
 def resource_of(owner: object, kind: str, capacity: object) -> Resource:
@@ -64,7 +64,7 @@ def reports(method: Function) -> Function:
     """Wraps a method by which the caller tells a group that its part is done."""
 
     def report(self: object) -> Any:
-        tally_of(self).add(current_strand().news())
+        group_news_of(self).add(current_strand().news())
         return method(self)
 
     return report

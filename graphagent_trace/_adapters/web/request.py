@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from http import HTTPMethod
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from graphagent._adapting import (
     RunningStep,
@@ -38,12 +38,16 @@ _WEB_SCOPES = frozenset(
 
 _current: ContextVar[Request | None] = ContextVar("graphagent.request", default=None)
 
+_by_run: WeakValueDictionary[str, Request] = WeakValueDictionary()
+
 server_spans: WeakSet[RunningStep] = WeakSet()
 """The steps of the spans that a middleware outside all our wrappers made for requests."""
 
 
 def current_request() -> Request | None:
     request = _current.get()
+    if request is None and _by_run and (step := current_step()) is not None:
+        request = _by_run.get(step.run.id)  # a pool's job has the step, but not the context
     return request if request is not None and request.is_open else None
 
 
@@ -78,6 +82,7 @@ class Request:
             caller=caller_in(traceparent, headers.get("tracestate")),
             on_first_use=self._name_step,
         )
+        _by_run[step.run.id] = self
         step.annotate({"span.kind": "server", "http.request.method": self._method})
         if traceparent is not None:
             step.run.confirm()
