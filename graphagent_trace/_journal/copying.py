@@ -64,7 +64,7 @@ def step_metadata(run: Run, step: Step) -> dict[str, Any]:
     """What the engine would have said of a step, but for its content."""
     fields = {"kind": step.kind, "run": run.id, "id": step.id, "node": step.node}
     fields |= {"start_ns": step.start_ns, "parent": step.parent}
-    optional = {
+    optional: dict[str, object] = {
         "status": None if step.end_ns is None else step.status,
         "duration": step.duration,
         "result": step.result,

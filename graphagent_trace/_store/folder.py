@@ -308,7 +308,8 @@ class IndexedFolder(ScannedFiles):
 
         key = query.steps_alone(), index.builds
         with self._lock:
-            search = self._searches[key] = self._searches.pop(key, None) or BackgroundSearch(key[0])
+            search = self._searches.pop(key) if key in self._searches else BackgroundSearch(key[0])
+            self._searches[key] = search  # last, as the most recently used
             if len(self._searches) > MOST_SEARCHES:
                 self._searches.pop(next(iter(self._searches))).stop()
         others = query.without_steps()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.json import decode
 
 from .._journal.places import RunReader
-from .._journal.reading import is_journal
+from .._journal.reading import Place, is_journal
 from .._journal.received import Received, holds_received, received_runs
 from .._model.run import Run
 from .._query.filters import Query
@@ -99,7 +99,7 @@ class LocationReader:
 
     def _journal_run(self, unit: RunLocation) -> Run:
         """Reading stops at the root's end. Any lines that follow are those of a copy."""
-        places = ((str(path), *place) for path, place in unit.ranges)
+        places = (Place(str(path), *place) for path, place in unit.ranges)
         return self._journals.read(unit.name, places)
 
 

@@ -10,7 +10,7 @@ from .._query.filters import Query
 from .._query.matching import RunMatcher
 from .._readers.files import find_files
 from .load import followed_runs, read_runs
-from .store import Store, StoreOptions
+from .store import Progress, Store, StoreOptions, ignore
 
 DEFAULT_FOLDER = ".graphagent"
 
@@ -23,7 +23,7 @@ class ScannedFiles(Store):
         self.paths = paths
         self._callers: set[str] | None = None  # of any run, once a scan has seen them all
 
-    def refresh(self, progress: object = None) -> None:
+    def refresh(self, progress: Progress = ignore) -> None:
         self._changed()
 
     def add_scores(self, scores: Sequence[Score]) -> None:
