@@ -185,7 +185,8 @@ class JournalFile:
             if type(record) is LogRecord:
                 run.add_log(record.time, record.text, record.parent or 0, record.attributes)
             else:
-                stored = _take_content(record) if self._has_content else None
+                has_content = record.input is not None or record.output is not None
+                stored = _take_content(record) if has_content and self._has_content else None
                 try:
                     run.add_step(record, self._service)
                 except ValueError as error:
