@@ -164,7 +164,7 @@ class JournalFile:
         for line in self._whole_lines(block):
             self._line_number += 1
             start = self._offset
-            self._offset = start + len(line) + 1
+            self._offset = end = start + len(line)
             if self._has_content and line.startswith(VALUE_LINE_START):
                 self.add_value(line)
                 continue
@@ -201,7 +201,7 @@ class JournalFile:
             if run.section is not self._section:
                 run.earlier, run.section, run.start = tuple(run.places()), self._section, start
                 open_runs[record.run] = run
-            run.end = self._offset
+            run.end = end
             if (
                 record.parent is None
                 and type(record) is not LogRecord
@@ -220,15 +220,19 @@ class JournalFile:
                 self._damaged(cause_of(error))
 
     def _whole_lines(self, block: bytes) -> list[bytes]:
-        lines = [line[:-1] for line in BytesIO(block + b"\n")]  # far quicker than split, if long
+        """With their newlines. What follows the last waits for the next block."""
+        lines = list(BytesIO(block))  # far quicker than split, if they are long
+        if not lines or lines[-1].endswith(b"\n"):
+            lines.append(b"")
         lines[0] = self._line_start + lines[0]
-        if len(lines[0]) > MAX_LINE_BYTES and not self._skipping_line:
+        has_ended = len(lines) > 1
+        if len(lines[0]) - has_ended > MAX_LINE_BYTES and not self._skipping_line:
             limit = f"{MAX_LINE_BYTES // 2**20} MiB, the limit for a journal's line"
             self.file.damaged(f"longer than {limit}", self._line_number + 1)
             self._skipping_line = True
         if self._skipping_line:
-            self._offset += len(lines[0])
-            lines[0], self._skipping_line = b"", len(lines) == 1
+            self._offset += len(lines[0]) - has_ended
+            lines[0], self._skipping_line = b"\n" * has_ended, not has_ended
         self._line_start = lines.pop()
         return lines
 
