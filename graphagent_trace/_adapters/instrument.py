@@ -19,7 +19,7 @@ ADAPTERS = {
     "pocketflow": "frameworks.pocketflow",
     "agents": "frameworks.agents_sdk",
     "pydantic_ai": "frameworks.pydantic_ai",
-    "mcp": "tools.mcp",
+    "mcp": "frameworks.mcp",
     "workflows": "frameworks.llamaindex",
 }
 

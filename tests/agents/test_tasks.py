@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -102,6 +103,31 @@ def test_a_tool_that_the_program_declined_to_run_is_no_step():
         ask(model, messages)
         ask(model, [*messages, {"role": "user", "content": "Do without."}])
     assert outline(recorded.run) == ["chat", "chat"]
+
+
+def test_a_tool_that_the_program_tries_again_has_a_step_for_each_attempt():
+    failures = [OSError(), OSError()]
+
+    def flaky():
+        if failures:
+            raise failures.pop()
+
+    def patiently():
+        while True:
+            with suppress(OSError):
+                return flaky()
+
+    with asking_for(("flaky", {})) as model, recording() as recorded:
+        converse(model, {"flaky": patiently})
+    attempts = [(step.attempt, step.status, step.via) for step in tools_of(recorded.run)]
+    assert attempts == [(1, "ERR", "next"), (2, "ERR", "retry"), (3, "OK", "retry")]
+
+
+def test_a_span_around_the_whole_loop_is_not_taken_for_a_tool_of_its_name():
+    span = trace.get_tracer("app").start_as_current_span
+    with asking_for(ORDER) as model, recording() as recorded, span("look_up"):
+        converse(model, TOOLS)
+    assert [step.operation for step in recorded.run.steps] == [None, "chat", "tool", "chat"]
 
 
 def in_a_step(order):

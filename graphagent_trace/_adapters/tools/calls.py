@@ -19,7 +19,7 @@ from graphagent._adapting import (
 
 from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, declared_kind, tool_name_of
 from ..support.setup import Setup
-from .turns import Ask, claim
+from .turns import Ask, claim, is_asked_for
 
 SPAN, FUNCTION, MCP = "span", "function", "mcp"
 
@@ -45,9 +45,8 @@ class _Passage:
         is_other_call = None not in (call_id, self.call_id) and call_id != self.call_id
         is_recursion = layer in self.layers and (layer != SPAN or is_other_call)
         # Frameworks put a server's or a toolset's name before a tool's own.
-        return (
-            self.name == name or (self.name.endswith(f"_{name}") and layer == MCP)
-        ) and not is_recursion
+        is_prefixed = layer == MCP and self.name.endswith(f"_{name}")
+        return (self.name == name or is_prefixed) and not is_recursion
 
 
 _passages: WeakKeyDictionary[RunningStep, _Passage] = WeakKeyDictionary()
@@ -68,6 +67,7 @@ class ToolCall(FunctionCall):
 
     Attributes:
         function: The program's function behind it, if known, whose annotation types its result.
+        ask: What the model asked, if only that makes this a step.
         owns_step: False if an outer layer made the step, and will end it.
         records: Whether this layer's values are the ones recorded. Only then may it be answered.
     """
@@ -78,6 +78,7 @@ class ToolCall(FunctionCall):
     arguments: Any = None
     call_id: str | None = None
     function: Callable[..., Any] | None = None
+    ask: Ask | None = None
     owns_step = True
     records = True
 
@@ -107,6 +108,8 @@ class ToolCall(FunctionCall):
     def raised(self, error: BaseException) -> None:
         if self.owns_step:
             super().raised(error)
+        if self.ask is not None:
+            self.ask.await_retry(self.step)
 
 
 def begin_tool(setup: Setup, name: str, arguments: Any, **options: Any) -> ToolCall:
@@ -157,7 +160,14 @@ def begin_if_asked(
         passage = _Passage(name)
         passage.answers(ask)
         parent = parent or (ask.turn.parent if ask else None)
+        if ask is not None and (failed := ask.failed_attempt) and failed.parent is parent:
+            options = {
+                "after": (failed.id,),
+                "via": "retry",
+                "attempt": failed.attempt + 1,
+            } | options
         call = kind(setup.begin(name, parent=parent, outlasts=True, **options))
+        call.ask = None if if_asked is None else ask
     _passages[call.step] = passage
     passage.layers.add(layer)
     passage.call_id = passage.call_id or call_id
@@ -201,8 +211,9 @@ def _tool_around(step: RunningStep | None, name: str) -> tuple[RunningStep, _Pas
         if passage := _passages.get(step):
             return step, passage
         attributes, is_span = step.fields.get("attributes", {}), MIRRORS_SPAN in step.fields
-        # The program may have described a step by hand. Many spans say what they are only later.
-        if declared_kind(attributes) == "tool" or (is_span and step.name == name):
+        if declared_kind(attributes) == "tool":  # as the program may have said by hand
             return step, _Passage(tool_name_of(attributes) or step.name)
+        if is_span and step.name == name and is_asked_for(step, name, before_ns=step.start_ns):
+            return step, _Passage(name)  # many spans say what they are only as they end
         step = step.parent if is_span else None
     return None

@@ -1,13 +1,14 @@
 """Makes steps of the program's own functions, when a model's reply has asked for them by name."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from threading import Lock
 from time import monotonic, thread_time
 from types import CodeType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 from ..support.calls import Recorder
 from ..support.setup import Setup
@@ -20,6 +21,8 @@ MOST_NAMES = 10_000
 FREE_SECONDS = 1.0
 SHARE_OF_TIME = 0.01
 """Searches may take this share of the program's time, beyond their first `FREE_SECONDS`."""
+
+_ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"  # unevaluated
 
 
 def install(setup: Setup) -> None:
@@ -36,7 +39,7 @@ class _Functions(Recorder):
         self._to_search: set[str] = set()
         self._changed: WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
         self._changed = WeakKeyDictionary()
-        self._holders: dict[CodeType, ref[FunctionType]] = {}  # which have the annotations
+        self._annotations: dict[CodeType, Any] = {}
         self._inner_trampolines: list[CodeType] = []
         self._earned_since = monotonic() - FREE_SECONDS / SHARE_OF_TIME
         self._lock = Lock()
@@ -114,7 +117,7 @@ class _Functions(Recorder):
             original, ours = self._changed.get(function, (None, None))
             is_ours = original is not None and function.__code__ is ours
             self._changed[function] = original if original and is_ours else function.__code__, code
-            self._holders[function.__code__] = ref(function)
+            self._annotations[function.__code__] = getattr(function, _ANNOTATIONS)
             function.__code__ = code
 
     def _wrap(self, function: FunctionType) -> Callable[..., Any]:
@@ -136,5 +139,6 @@ class _Functions(Recorder):
             self.setup, code.co_name, arguments, lambda ask: ask.fits(arguments), layer=FUNCTION
         )
         if call is not None:
-            call.function = self._holders.get(code, lambda: None)() or function
+            setattr(function, _ANNOTATIONS, self._annotations.get(code))
+            call.function = function
         return call

@@ -79,7 +79,7 @@ def _take_unseen(turn: Turn, history: History, ended: list[Metadata]) -> list[tu
     ]
     unseen = []
     for ask in sorted(turn.asks, key=lambda ask: ask in turn.unseen):
-        was_unseen = turn.unseen.pop(ask, False)
+        was_unseen = turn.unseen.pop(ask, False) and ask.failed_attempt is None
         same = [tool for tool in ((ask.name, ask.id), (ask.name, None)) if tool in recorded]
         if same:
             recorded.remove(same[0])

@@ -8,9 +8,7 @@ from graphagent._adapting import IS_TASK, SESSION_ID, CallRecorder, IdleEnding, 
 
 from ..._content import apis
 from ..._content.apis.chat import model_output, parsed
-from ..._schema.genai import (
-    RESPONSE_ID,
-)
+from ..._schema.genai import RESPONSE_ID
 from ..support.setup import Setup
 from .history import History, text_of
 from .inferred import infer_tools, result_of
@@ -99,9 +97,8 @@ def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
     task = Task(root, IdleEnding(root), root.run.trace.id)
     with _contained:
         task.question = history.question
-        task.session = (
-            session_continued_by(history, before.task if before else None) or task.session
-        )
+        if session := session_continued_by(history, before.task if before else None):
+            task.session = session
         root.capture_if_asked(input=task.question or None)
     return task
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
+from math import inf
 from typing import Any, Protocol
 
 from graphagent._adapting import IdleEnding, RunningStep
@@ -31,10 +33,18 @@ name_listeners: list[NameListener] = []
 class Ask:
     """A tool call in a model's reply."""
 
+    failed_attempt: RunningStep | None = None
+
     def __init__(self, turn: Turn, id: str | None, name: str, arguments: Any) -> None:
         self.turn, self.id, self.name = turn, id, name
         self.arguments: dict[str, Any] = arguments if isinstance(arguments, dict) else {}
         self.as_asked = arguments
+
+    def await_retry(self, failed: RunningStep) -> None:
+        """The program may call the function again before it answers the model."""
+        self.failed_attempt = failed
+        self.turn.unseen[self] = True
+        self.turn.wait()
 
     def fits(self, arguments: dict[str, Any]) -> bool:
         """Whether a function that got these may be the tool, and not merely share its name."""
@@ -93,6 +103,10 @@ class Turn:
     def wait(self) -> None:
         waiting = self._waiting()
         waiting[self] = True
+        for ask in self.asks:
+            _names_asked[ask.name] = None
+            if len(_names_asked) > MOST_WAITING:
+                _names_asked.popitem(last=False)
         if len(waiting) > MOST_WAITING or next(_waits) % _TIDY_EVERY == 0:
             _forget_ended(waiting)
 
@@ -108,6 +122,7 @@ class Turn:
 
 latest_turn: ContextVar[Turn | None] = ContextVar("graphagent.turn", default=None)
 _of_tasks: dict[Turn, bool] = {}
+_names_asked: OrderedDict[str, None] = OrderedDict()  # spares other names a search of all tasks
 
 
 def turns_of(step: RunningStep) -> dict[Turn, bool]:
@@ -129,8 +144,12 @@ def _forget_ended(waiting: dict[Turn, bool]) -> None:
         waiting.pop(turn, None)
 
 
-def is_asked_for(parent: RunningStep | None, name: str) -> bool:
-    return any(ask.name == name for turn in waiting_turns(parent) for ask in list(turn.unseen))
+def is_asked_for(parent: RunningStep | None, name: str, before_ns: float = inf) -> bool:
+    return name in _names_asked and any(
+        ask.name == name and turn.step.start_ns < before_ns
+        for turn in waiting_turns(parent)
+        for ask in list(turn.unseen)
+    )
 
 
 def waiting_turns(parent: RunningStep | None) -> Iterator[Turn]:

@@ -14,8 +14,8 @@ from ..._schema.ids import otel_trace_id
 from ..support.callers import caller_in, headers_of
 from ..support.calls import Call, Recorder
 from ..support.setup import Setup
+from ..tools.calls import MCP, ToolCall, begin_retrieval, begin_tool, fail_when_ended
 from ..wire.hosts import sends_context
-from .calls import MCP, ToolCall, begin_retrieval, begin_tool, fail_when_ended
 
 CALL_TOOL = "tools/call"
 METHODS = (CALL_TOOL, "resources/read", "prompts/get")
