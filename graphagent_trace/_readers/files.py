@@ -64,7 +64,7 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "JSON is nested too deeply"
     cause = " ".join(str(error).splitlines())  # it may quote any value, and ends with the place
-    if re.search("surrogate|hex escape|Invalid UTF-8", cause):
+    if re.search("surrogate|hex escape|Invalid UTF-8", cause) and "emoji" not in cause:
         return f"a text has half of a character, as when a program cuts an emoji: {cause}"
     return cause if len(cause) <= 200 else f"{cause[:100]}…{cause[-100:]}"
 

@@ -61,8 +61,8 @@ def json_records(file: TraceFile) -> Iterator[Record]:
 def document_records(document: bytes, reject: Reject) -> list[Record]:
     """What one document of OTLP's or Jaeger's holds. Raises ValueError if it is malformed."""
     try:
-        if _SNAKE_CASE.search(document):
-            document = msgspec.json.encode(json.loads(document, object_hook=_with_camel_case))
+        if _SNAKE_CASE.search(document) or b"\\ud" in document:
+            document = _rewritten(document)
         return list(_records_of(_decode(document), reject))
     except (ValueError, RecursionError) as error:
         raise ValueError(cause_of(error)) from None
@@ -110,6 +110,12 @@ def _records_of(document: Document | list[Document], reject: Reject) -> Iterator
         wrapped = part.data if isinstance(part.data, Document) else None
         if inner := part.result or part.trace or wrapped:
             yield from _records_of(inner, reject)
+
+
+def _rewritten(document: bytes) -> bytes:
+    """With keys in camel case, and "?" for the half of an emoji that JavaScript leaves in a cut."""
+    parsed = json.loads(document, object_hook=_with_camel_case)
+    return json.dumps(parsed, ensure_ascii=False).encode(errors="replace")
 
 
 def _with_camel_case(fields: dict[str, object]) -> dict[str, object]:

@@ -186,7 +186,7 @@ def test_the_node_sdk(address, folder, tools, encoding, compression):
     subprocess.run(["node", script, address, encoding, compression], env=environment, check=True)
     chat = check_agent(folder, "node-shop")
     assert chat.error["type"] == "RangeError"
-    assert chat.attributes["cut"].rstrip("\ufffd") == "soon "
+    assert chat.attributes["cut"].rstrip("\ufffd?") == "soon "
 
 
 def record(*observers):
