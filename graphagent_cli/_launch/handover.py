@@ -9,14 +9,10 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Mapping
-from pathlib import Path
 from typing import NoReturn
 
+from .environment import VARIABLE, variables_for
 from .settings import Settings
-
-_VARIABLE = "GRAPHAGENT_RUN"
-_STARTUP = str(Path(__file__).absolute().with_name("startup"))
 
 
 def launch(arguments: list[str], settings: Settings) -> NoReturn:
@@ -31,28 +27,17 @@ def launch(arguments: list[str], settings: Settings) -> NoReturn:
     os.execve(sys.executable, argv, environment)
 
 
-def variables_for(settings: Settings, environment: Mapping[str, str]) -> dict[str, str]:
-    """What to add to that environment, so that a Python which starts in it is traced."""
-    python_path = environment.get("PYTHONPATH")
-    if python_path is not None and _STARTUP in (folders := python_path.split(os.pathsep)):
-        python_path = os.pathsep.join(each for each in folders if each != _STARTUP) or None
-    return {
-        "PYTHONPATH": _STARTUP + os.pathsep + python_path if python_path else _STARTUP,
-        _VARIABLE: json.dumps([python_path, settings]),
-    }
-
-
 def take_over() -> None:
-    if _VARIABLE not in os.environ or _is_subinterpreter():
+    if VARIABLE not in os.environ or _is_subinterpreter():
         return
     from .tracing import trace_until_exit  # which the command itself need not wait for
 
-    python_path, values = json.loads(os.environ[_VARIABLE])
+    python_path, values = json.loads(os.environ[VARIABLE])
     settings = Settings(*values)
     if settings.subprocesses:
         os.environ.update(variables_for(settings.for_children(), os.environ))
     else:
-        del os.environ[_VARIABLE], os.environ["PYTHONPATH"]
+        del os.environ[VARIABLE], os.environ["PYTHONPATH"]
         if python_path is not None:
             os.environ["PYTHONPATH"] = python_path
     trace_until_exit(settings)

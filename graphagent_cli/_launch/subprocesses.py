@@ -12,7 +12,7 @@ from typing import Any
 from graphagent_trace._adapters.support.patcher import Function
 from graphagent_trace._adapters.support.setup import Setup
 
-from .handover import variables_for
+from .environment import variables_for
 from .settings import Settings
 from .summary import Summary
 
