@@ -15,7 +15,10 @@ _QUOTING_START = re.compile(
     r"|(?i:(?:could not|couldn't|failed to|unable to|cannot) (?:parse|extract|decode)|invalid json)"
     r"|\d+ validation errors? for \S+"
 )
-_QUOTING_INSIDE = re.compile(r"input_value=|failed_generation|Invalid json|' is not a valid [A-Z]")
+_QUOTING_INSIDE = re.compile(
+    r"input_value=|failed_generation|Invalid json|' is not a valid [A-Z]"
+    r"""|['"]input['"]: |Invalid value at '"""  # as model servers refuse a request
+)
 _ERROR_LINE = re.compile(r"[ |]*([A-Za-z_][\w.<>]*)(?:: (.*))?")
 _FRAME = re.compile(r'[ |]*File "(<?)[^"]*", line \d+, in ')
 _LINKS = ("Traceback (most recent", "During handling of the above", "The above exception was")

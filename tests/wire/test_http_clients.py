@@ -227,3 +227,23 @@ def test_a_call_can_be_answered_in_the_servers_place(send, monkeypatch):
     assert got == [(answer.status, b"".join(answer.chunks)) for answer in answers]
     assert [step.status for step in steps] == ["OK", "OK", "ERR", "TIMEOUT"]
     assert ([tokens(step) for step in steps[:2]], server.received) == ([(20, 5)] * 2, [])
+
+
+def test_a_call_that_is_redirected_is_one_call(send):
+    with (
+        Server(Canned(b"", 307, {"location": f"/moved{CHAT}"}), Canned()) as server,
+        recording() as steps,
+    ):
+        send(Ask(server.url + CHAT, ASKED))
+    assert [(step.node, step.operation) for step in steps] == [
+        ("POST 127.0.0.1", None),
+        ("chat m", "chat"),
+    ]
+
+
+def test_a_refusal_that_quotes_the_prompt_is_content(send):
+    refusal = {"detail": [{"type": "missing", "input": QUESTION}]}
+    with Server(Canned(encoded(refusal), 422)) as server, recording(content=False) as steps:
+        send(Ask(server.url + CHAT, ASKED))
+    assert [step.error["type"] for step in steps] == ["HTTP 422"]
+    assert "planted" not in repr(steps)

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import gc
 import os
+import socket
 import threading
 from contextlib import nullcontext
 
@@ -323,3 +324,12 @@ async def test_a_call_that_is_cancelled_is_cancelled():
         call.cancel()
         await asyncio.wait([call])
     assert [step.status for step in runs_of(state)[0].steps] == ["OK", "CANCELLED"]
+
+
+async def test_aiohttps_own_timeout_is_a_timeout():
+    aiohttp, state = pytest.importorskip("aiohttp"), State()
+    with socket.create_server(("127.0.0.1", 0)) as silent, instrument(), state.step("ask"):
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(0.01)) as session:
+            with pytest.raises(TimeoutError):
+                await session.get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+    assert [step.status for step in runs_of(state)[0].steps] == ["OK", "TIMEOUT"]

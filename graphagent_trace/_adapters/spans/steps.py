@@ -93,7 +93,7 @@ class SpanStep:
     def step_of(span: object) -> RunningStep | None:
         """A span that has no step of its own stands for the step around it."""
         tie: SpanStep | None = getattr(span, _SLOT, None)
-        target = tie and tie._target
+        target = None if tie is None else tie._target
         return target.own_step or target.parent if isinstance(target, Report) else target
 
     @staticmethod

@@ -47,7 +47,7 @@ class Attempt:
 
     step: RunningStep
 
-    def __init__(self, request: Request, body: bytes | None) -> None:
+    def __init__(self, request: Request, body: object) -> None:
         self.request, self._body = request, body
 
     def begin(
@@ -98,7 +98,7 @@ class Attempt:
         return "OK" if status and error is None else "CANCELLED", None
 
     def _key(self) -> tuple[Request, int]:
-        return self.request, hash(self._body)
+        return self.request, hash(self._body) if isinstance(self._body, bytes | str) else 0
 
 
 def described(kind: str, message: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ from ..support.callers import headers_of
 from ..support.setup import Setup
 from .attempts import Attempt, Outcome
 from .hosts import takes_context
-from .messages import Answer, Decode, Request, Sink, header_of
+from .messages import WHOLE_BODIES, Answer, Decode, Request, Sink, Upload, as_bytes, header_of
 from .model_calls import may_be_model_call, model_call
 from .other_requests import other_request
 from .sending import Sending, is_being_sent
@@ -55,14 +55,14 @@ class Wire:
     def open(
         self,
         describe: Callable[[Any], Request],
-        read_body: Callable[[Any], bytes | None],
+        read_body: Callable[[Any], object],
         outgoing: Any,
         decode: Decode,
     ) -> Exchange | None:
         """The exchange for a client's request, or None if there is nothing to do for it.
 
         Args:
-            read_body: Gives None for a body that can be read only once.
+            read_body: Gives the body as the client holds it. Any but text or bytes is a stream.
             outgoing: The client's own request, which has ``headers``.
         """
         try:
@@ -76,8 +76,8 @@ class Wire:
                 return None
             exchange = Exchange(self, request, outgoing.headers, decode, parent, may_be_call)
             body = read_body(outgoing)
-            if body is None and may_be_call:
-                exchange.upload = Sink()
+            if may_be_call and not isinstance(body, WHOLE_BODIES):
+                exchange.upload = Upload()
             else:
                 exchange.begin(body)
         except Exception as error:
@@ -120,9 +120,10 @@ class Exchange(Sink):
         self._status, self._encoding = 0, ""
         self._first_chunk_ns = 0
 
-    def begin(self, body: bytes | None, clock_ns: int | None = None) -> None:
+    def begin(self, body: object, clock_ns: int | None = None) -> None:
         setup, request, parent = self._wire.setup, self._request, self._parent
-        if self._may_be_call and body is not None:
+        if self._may_be_call and isinstance(body, WHOLE_BODIES):
+            body = as_bytes(body)
             is_json = body.startswith(b"{")
             encoding = None if is_json else header_of(self._headers, "content-encoding")
             plain = self._decode(body, encoding) if encoding else body
@@ -141,11 +142,11 @@ class Exchange(Sink):
 
     def __enter__(self) -> None:
         attempt = self._attempt
-        step = attempt and attempt.step
+        step = None if attempt is None else attempt.step
         is_call = self.upload is not None or (attempt is not None and attempt.reads_reply)
         self._sending = Sending(self._request, step or self._parent, is_call)
         self._sending.__enter__()
-        self._way_back = step and make_current(step)
+        self._way_back = None if step is None else make_current(step)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._sending.__exit__()

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 MAX_BODY_BYTES = 256 * 2**20
+WHOLE_BODIES = (bytes, str, bytearray, memoryview)
 
 Decode = Callable[[bytes, str], bytes]
 """Undoes a ``content-encoding``. Each client has its own, for the encodings that it accepts."""
@@ -105,7 +106,7 @@ class Sink:
 
     def add(self, chunk: bytes) -> None:
         if self._chunks is not None:
-            self._chunks.append(chunk if type(chunk) is bytes else _as_bytes(chunk))
+            self._chunks.append(chunk if type(chunk) is bytes else as_bytes(chunk))
             self._size += len(chunk)
             if self._size > MAX_BODY_BYTES:
                 self._chunks = None
@@ -149,6 +150,15 @@ class Sink:
         self.end()
 
 
-def _as_bytes(chunk: str | bytes | bytearray | memoryview) -> bytes:
+class Upload(Sink):
+    """A request's body, which is kept only if it begins as JSON does, plain or compressed."""
+
+    def add(self, chunk: bytes) -> None:
+        if not self._size and as_bytes(chunk[:64]).lstrip()[:1] not in b"{\x1f\x28\x78":
+            self._chunks = None
+        super().add(chunk)
+
+
+def as_bytes(chunk: str | bytes | bytearray | memoryview) -> bytes:
     """A copy, since the sender may fill its buffer anew."""
     return chunk.encode(errors="replace") if isinstance(chunk, str) else bytes(chunk)

@@ -10,9 +10,10 @@ from graphagent._adapting import MIRRORS_SPAN, RunningStep
 
 from ..._content import apis
 from ..._schema.conventions import HTTP_METHOD
-from ..._schema.genai import AMOUNT_NAMES, RESPONSE_ID
+from ..._schema.genai import AMOUNT_NAMES, HOST, PORT, RESPONSE_ID
 from ..support.setup import Setup
-from ..tools.tasks import Turn, after_call, before_call
+from ..tools.tasks import after_call, before_call
+from ..tools.turns import Turn
 from .attempts import Attempt, Outcome, Verdict, described
 from .messages import Request
 from .reports import note_call, note_reply, open_reports
@@ -113,6 +114,12 @@ class ModelCall(Attempt):
         if reply is None and outcome.is_whole and 200 <= outcome.status < 300:
             count_unread(self.step, self.request.host, UNREADABLE_REPLY)
         self.step.fields.pop(MIRRORS_SPAN, None)
+        if 300 <= outcome.status < 400:  # the call is the request that follows the redirect
+            attributes = self.step.fields["attributes"]
+            for name in self.call.attributes.keys() - {HOST, PORT}:
+                attributes.pop(name, None)
+            attributes[HTTP_METHOD] = self.request.method
+            self.step.rename(f"{self.request.method} {self.request.host}")
         super().end(outcome)
         after_call(self._turn, self.step, reply)
 

@@ -21,7 +21,7 @@ class OtherRequest(Attempt):
 def other_request(
     setup: Setup,
     request: Request,
-    body: bytes | None,
+    body: object,
     parent: RunningStep | None,
     clock_ns: int | None,
 ) -> Attempt | None:
@@ -48,7 +48,7 @@ def other_request(
                 report.seen_as = step
                 step.annotate(report.attributes() | step.fields["attributes"])
     if call is None and is_billed(request):
-        count_unread(attempt and attempt.step, request.host, UNKNOWN_API)
+        count_unread(attempt.step if attempt else None, request.host, UNKNOWN_API)
     return attempt
 
 

@@ -1,6 +1,6 @@
 """Anthropic's messages, also as Vertex and Bedrock serve them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from . import parts
 from .api import (
@@ -97,7 +97,7 @@ class Messages(Api):
             cost_usd=billed(usage),
         )
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {}
         blocks: dict[int, Json] = {}
         texts = Texts()

@@ -108,9 +108,9 @@ class Api(Shapes):
     def facts(self, reply: Json) -> Facts:
         raise NotImplementedError
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         """The reply that the provider would have sent in place of these events."""
-        return events[-1]
+        return [*events][-1]
 
     def events(self, reply: Json) -> Iterator[Json]:
         """Events from which `joined`, and the provider's client, make this reply again."""

@@ -1,6 +1,6 @@
 """Amazon Bedrock's Converse, whose bodies Amazon's own models also take at InvokeModel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import parts
@@ -106,7 +106,7 @@ class Converse(Api):
             ),
         )
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         message: Json = {"role": "assistant"}
         reply: Json = {"output": {"message": message}}
         blocks: dict[int, Json] = {}

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -156,7 +157,10 @@ def read_reply(request: Request, data: bytes) -> Reply | None:
         # A server may refuse a stream with plain JSON, or not stream at all.
         is_stream = not isinstance(body, dict)
         if is_stream:
-            body = api.joined(events) if (events := read_events(data)) else {}
+            events = read_events(data)
+            body = (
+                {} if (first := next(events, None)) is None else api.joined(chain([first], events))
+            )
         is_answer = any(key in body for key in api.reply_keys)
         error = _error(body, is_answer)
         if not (is_answer or error):

@@ -16,7 +16,6 @@ _decode = msgspec.json.Decoder().decode
 _PRELUDE = struct.Struct(">III")  # an AWS frame's length, its headers' length, and their checksum
 _HEADER_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # other types state their size
 _STRING_HEADER = 7
-_DONE = b"data: [DONE]"
 
 
 class Framing(Enum):
@@ -44,8 +43,11 @@ def encoded(value: Any) -> bytes:
         return json.dumps(value).encode()
 
 
-def read_events(data: bytes) -> list[Json]:
-    """A stream's events, up to where it was cut. Servers' content types are not reliable."""
+def read_events(data: bytes) -> Iterator[Json]:
+    """A stream's events, up to where it was cut. Servers' content types are not reliable.
+
+    They come one at a time, since holding thousands would set off the garbage collector.
+    """
     data = data.removeprefix(b"\xef\xbb\xbf")
     start = data[:64].lstrip()[:1]
     if start in (b"\0", b"\1"):  # the first byte of a frame's length
@@ -56,7 +58,7 @@ def read_events(data: bytes) -> list[Json]:
         events = map(decoded, data.splitlines())
     else:
         events = _server_sent_events(data)
-    return [event for event in events if type(event) is dict]
+    return (event for event in events if type(event) is dict)
 
 
 def server_sent(event: Json) -> bytes:
@@ -84,15 +86,7 @@ def aws_frame(event: Json, *, as_chunk: bool) -> bytes:
     return frame + crc32(frame).to_bytes(4)
 
 
-def _server_sent_events(data: bytes) -> Iterable[Any]:
-    """Nearly always each event is one whole line, and then all can be decoded at once."""
-    lines = [line[5:] for line in data.splitlines() if line[:5] == b"data:" and line != _DONE]
-    events = decoded(b"[%b]" % b",".join(lines))
-    is_whole = type(events) is list and len(events) == len(lines)
-    return events if is_whole else _events_line_by_line(data)
-
-
-def _events_line_by_line(data: bytes) -> Iterator[Any]:
+def _server_sent_events(data: bytes) -> Iterator[Any]:
     unfinished: list[bytes] = []  # one event's data may stand on several lines
     for line in data.splitlines():
         if line.startswith(b"data:"):

@@ -1,7 +1,7 @@
 """Google's Gemini API, also as Vertex serves it. Requests may spell a key in either case."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import parts
@@ -113,7 +113,7 @@ class GenerateContent(Api):
             image_output_tokens=_tokens_of("IMAGE", usage.get("candidatesTokensDetails")),
         )
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {}
         candidates: dict[int, Json] = {}
         texts = Texts()

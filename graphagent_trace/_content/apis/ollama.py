@@ -1,6 +1,6 @@
 """Ollama's own API. It also serves OpenAI's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .api import Api, Facts, Places, Texts, ending, has_messages, update, without
@@ -42,7 +42,7 @@ class Chat(Api):
             output_tokens=reply.get("eval_count", zero),
         )
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {}
         texts = Texts()
         for event in events:

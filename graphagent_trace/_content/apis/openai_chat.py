@@ -1,6 +1,6 @@
 """OpenAI's chat completions and embeddings, which most other providers serve too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import parts
@@ -77,7 +77,7 @@ class Chat(Api):
         reasons = [choice.get("finish_reason") for choice in reply.get("choices") or ()]
         return usage_facts(reply, usage)._replace(finish_reasons=reasons)
 
-    def joined(self, events: list[Json]) -> Json:
+    def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {}
         choices: dict[int, Json] = {}
         deltas = _Deltas()
@@ -198,7 +198,7 @@ def billed(usage: Any) -> Any:
     return None
 
 
-def _with_texts_merged(events: list[Json]) -> list[Json]:
+def _with_texts_merged(events: Iterable[Json]) -> list[Json]:
     """Most events differ from the one before only in a piece of text, and so can be one."""
     merged: list[Json] = []
     runs: list[tuple[Json, str, list[str]]] = []  # a delta, its key, and its pieces

@@ -1,6 +1,6 @@
 """OpenAI's Responses, in which a turn is a list of items and the provider may keep the history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import parts
@@ -79,10 +79,7 @@ class Responses(Api):
             web_searches=searches,
         )
 
-    def joined(self, events: list[Json]) -> Json:
-        last = events[-1].get("response") or {}
-        if last.get("output") and last.get("status") not in PENDING:
-            return last
+    def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {"status": "in_progress"}
         items: dict[int, Json] = {}
         texts = Texts()

@@ -5,8 +5,9 @@ the task that waited for it.
 """
 
 import zlib
-from asyncio import get_running_loop
+from asyncio import CancelledError, get_running_loop
 from collections.abc import AsyncIterable
+from io import BytesIO
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -48,6 +49,10 @@ def watch(wire: Wire, aiohttp: ModuleType) -> None:
                     response = await send(request)
                 else:
                     response = _response(aiohttp, request, answer)
+            except CancelledError:
+                if getattr(request._timer, "_cancelled", False):  # it will raise this in its place
+                    exchange.fail(TimeoutError())
+                raise
             finally:
                 for name in added:  # an outer middleware may send it again
                     request.headers.pop(name, None)
@@ -73,11 +78,9 @@ def _describe(request: Any) -> Request:
     return Request(request.method, url.scheme, url.host or "", url.port, url.raw_path_qs)
 
 
-def _read_body(request: Any) -> bytes | None:
+def _read_body(request: Any) -> object:
     value = getattr(request.body, "_value", request.body)
-    if hasattr(value, "getvalue"):
-        value = value.getvalue()[value.tell() :]
-    return bytes(value) if isinstance(value, bytes | bytearray | memoryview) else None
+    return value.getvalue() if isinstance(value, BytesIO) and not value.tell() else value
 
 
 def _decode(data: bytes, encoding: str) -> bytes:
@@ -137,7 +140,8 @@ def _stop_following(exchange: Exchange, reader: Any) -> None:
 
 def _watch_closing(close: Function) -> Function:
     def end_and_close(response: Any) -> Any:
-        _forget(response.content)
+        if _exchanges:
+            _forget(response.content)
         return close(response)
 
     return end_and_close

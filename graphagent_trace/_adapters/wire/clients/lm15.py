@@ -60,8 +60,8 @@ def _describe(request: Any) -> Request:
     return Request.to(request.method, request.url)
 
 
-def _read_body(request: Any) -> bytes:
-    return bytes(request.body)
+def _read_body(request: Any) -> object:
+    return request.body
 
 
 def _prepared(request: Any, exchange: Exchange) -> Any:

@@ -41,12 +41,14 @@ def watch(wire: Wire, urllib3: ModuleType) -> None:
             setattr(response, _SLOT, exchange)
 
     def watch_requests(send: Function) -> Function:
-        def send_and_record(pool: Any, conn: Any, method: str, url: str, **options: Any) -> Any:
+        def send_and_record(
+            pool: Any, conn: Any, method: str, url: str, *others: Any, **options: Any
+        ) -> Any:
             outgoing = _Outgoing(
                 pool, method, url, options.get("body"), options.get("headers") or {}
             )
-            if (exchange := wire.open(_describe, _read_body, outgoing, decode)) is None:
-                return send(pool, conn, method, url, **options)
+            if others or (exchange := wire.open(_describe, _read_body, outgoing, decode)) is None:
+                return send(pool, conn, method, url, *others, **options)
             with exchange:
                 if exchange.upload is not None:
                     options["body"] = _copying(outgoing.body, exchange.upload)
@@ -78,11 +80,8 @@ def _describe(outgoing: _Outgoing) -> Request:
     return Request.to(method, url)  # the pool is a proxy's
 
 
-def _read_body(outgoing: _Outgoing) -> bytes | None:
-    body = outgoing.body or b""
-    if isinstance(body, str):
-        return body.encode(errors="replace")
-    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
+def _read_body(outgoing: _Outgoing) -> object:
+    return b"" if outgoing.body is None else outgoing.body
 
 
 def _with_headers(headers: Any, added: dict[str, str]) -> Any:
@@ -93,7 +92,9 @@ def _with_headers(headers: Any, added: dict[str, str]) -> Any:
 
 
 def _copying(body: Any, sink: Sink) -> Any:
-    return _CopyingFile(body, sink) if hasattr(body, "read") else sink.copying(body)
+    if hasattr(body, "read"):
+        return _CopyingFile(body, sink)
+    return sink.copying(body) if isinstance(body, Iterator | list | tuple) else body
 
 
 class _CopyingFile:
