@@ -87,6 +87,8 @@ class Responses(Api):
             kind = event.get("type", "")
             if "response" in event:
                 reply = event["response"]
+                if reply.get("output") and reply.get("status") not in PENDING:
+                    return reply
             elif kind == "error" or "error" in event:
                 reply["error"] = event.get("error") or without(event, "type", "sequence_number")
             elif kind.startswith("response.output_item."):
