@@ -19,7 +19,7 @@ RUN_FILE = re.compile(r"([a-z]+-|)\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d{8,}\.jsonl")
 """The name of a writer's file. The group is the prefix of its kind."""
 
 _LARGE_INDEX = ".index-is-large"  # holds the share of the files' size that proved too little
-_LEAST_INDEX_BYTES = 2**17
+_LEAST_INDEX_BYTES = 2**19
 _MOST_HEADER_BYTES = 2**12
 
 

@@ -87,6 +87,7 @@ def step_metadata(run: Run, step: Step) -> dict[str, Any]:
             "traceparent": run.traceparent,
             "tracestate": run.tracestate,
             "caller": run.caller and dict(run.caller),
+            "notes": run.notes or None,
             "step_count": len(run.steps) + has_lost_steps,
         }
     return fields | {name: value for name, value in optional.items() if value is not None}

@@ -171,7 +171,8 @@ class RunBuilder:
     def build(self) -> Run:
         steps = with_barrier_waits([self.steps[step_id] for step_id in sorted(self.steps)])
         logs = tuple(sorted(self.logs, key=attrgetter("time_ns")))
-        notes = self.notes + loss_notes(steps)
+        copied = self.root.notes if self.root else ()
+        notes = tuple(dict.fromkeys(copied + self.notes + loss_notes(steps)))
         scores = logged_scores(logs) if logs else {}
         trace_id = self.trace_id or self.run_id
         root = self.root

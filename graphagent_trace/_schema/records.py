@@ -47,6 +47,7 @@ class StepRecord(msgspec.Struct, tag_field="kind", gc=False):
     tracestate: str | None = None
     caller: Caller | None = None
     step_count: Count = 0
+    notes: tuple[str, ...] = ()  # of a run that was copied from another format
 
 
 STEP_RECORDS: dict[str, Any] = {

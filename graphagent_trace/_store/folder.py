@@ -212,7 +212,9 @@ class IndexedFolder(ScannedFiles):
                     else not index.count(Query((each,)))
                 )
             ]
-            return hints_for(unmet, fields, lambda field: map(text_of, self._values(field)))
+            return index.ask(
+                lambda db: hints_for(unmet, fields, lambda f: map(text_of, stored_values(db, f)))
+            )
 
         found = self._from_index(from_index) if self._has_used_index() else None
         return super().hints(query) if found is None else found

@@ -27,7 +27,7 @@ from .._query.sql import SqlCompiler
 from .._query.tree import Order
 from .index_tables import SUMMARY_COLUMNS, decode_scores, encode, stored_shared, stored_summary
 
-_BATCH_RUNS = 5000
+_BATCH_RUNS = 1000
 _MOST_PLACEHOLDERS = 50
 _decode_shape = msgspec.json.Decoder(Shape).decode
 _decode_causes = lru_cache(256)(msgspec.json.Decoder(list[ErrorOrigin]).decode)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 INDEX_NAME = ".index.sqlite"
 INDEX_VERSION = 5
 LOCK_SECONDS = 1.0
-PAGE_BYTES = 4096
+PAGE_BYTES = 16384
 
 # Where a run came from, in the order in which copies of it give way. The first and the last are
 # also kinds of file that can be read in parts.

@@ -59,6 +59,10 @@ class ScannedFiles(Store):
         runs = map(self.priced, followed_runs(self.paths))
         return filter(RunMatcher(query).accepts, runs)
 
+    def called_by(self, runs: Iterable[Run]) -> list[Run]:
+        callers = self._callers
+        return super().called_by(run for run in runs if callers is None or run.id in callers)
+
     def _changed(self) -> None:
         self._callers = self._last_matcher = None
 
@@ -68,8 +72,6 @@ class ScannedFiles(Store):
         return self.paths[0]
 
     def _candidates(self, query: Query) -> Iterator[Run]:
-        if query.callers and self._callers is not None and self._callers.isdisjoint(query.callers):
-            return
         for path in self.paths:
             if not path.exists():
                 raise ValueError(f"{path}: No such file or directory{_advice(str(path))}")

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from msgspec import structs
 
 from graphagent import State, subscribe
 from graphagent_exporters import Journal
@@ -60,9 +59,8 @@ def test_a_run_that_was_still_going_is_completed_by_the_next_copy(tmp_path):
 
 @pytest.mark.parametrize("sample", ["journal-v1.jsonl", "journal-v2", "received-v2.jsonl"])
 def test_each_stored_format_can_be_copied(tmp_path, sample):
-    runs = [structs.replace(run, notes=()) for run in load(ROOT / "tests/samples" / sample)]
     graphagent("send", ROOT / "tests/samples" / sample, "--journal", tmp_path)
-    assert by_id(structs.replace(run, notes=()) for run in load(tmp_path)) == by_id(runs)
+    assert by_id(load(tmp_path)) == by_id(load(ROOT / "tests/samples" / sample))
 
 
 def test_it_needs_one_place_to_send_to(tmp_path):

@@ -249,10 +249,10 @@ def test_it_needs_no_shared_memory_which_a_network_file_system_lacks(journal):
 @pytest.mark.real
 @pytest.mark.parametrize(("steps", "is_kept"), [(1, False), (30, True)])
 def test_the_folder_stays_near_max_bytes_with_its_index(tmp_path, steps, is_kept):
-    limit = 800_000
+    limit = 2_000_000
     with Journal(tmp_path, max_bytes=limit) as journal, subscribe(journal):
         for _ in range(2):
-            for _ in range(5000 // steps):
+            for _ in range(10_000 // steps):
                 with (state := State()).step("request"):
                     for _ in range(steps - 1):
                         with state.step("work"):
