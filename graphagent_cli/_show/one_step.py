@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from click import style
 
+from graphagent._adapting import IS_TASK
 from graphagent_trace import Origin, Step, messages, origins
 from graphagent_trace._analysis.view.run_view import RunView, error_text
-from graphagent_trace._content.calls import read_call
+from graphagent_trace._content.calls import Call, model_calls, read_call
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, outcome, usage_in_words
@@ -47,7 +48,7 @@ def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
     if not said:
         for name, value in (("Input", step.input), ("Output", step.output)):
             texts[name] = "" if value is None else as_text(value, indent=2)
-    elif call := read_call(step):
+    elif call := _call_of(view, step):
         for name, schema in (("Tools", call.tools), ("Output schema", call.output_schema)):
             texts[name] = as_text(schema, indent=2) if schema else ""
     if step.operation == "tool":
@@ -63,6 +64,13 @@ def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
             yield from message_lines(message, f"message {position}", width, whole=True)
     elif step.operation == "chat" and step.input is None and view.missing_content:
         yield from ["", view.missing_content]
+
+
+def _call_of(view: RunView, step: Step) -> Call | None:
+    """A task's root holds its last reply, so it stands for the call that gave that."""
+    if IS_TASK in step.attributes:
+        return next(reversed(model_calls(view.run)), None)
+    return read_call(step)
 
 
 def _named(step: Step) -> str:

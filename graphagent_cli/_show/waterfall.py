@@ -5,7 +5,7 @@ from itertools import groupby
 
 from click import style
 
-from graphagent._adapting import ROUTER_CHOICES
+from graphagent._adapting import IS_TASK, ROUTER_CHOICES
 from graphagent_trace import Step, Wait
 from graphagent_trace._analysis.view.run_view import RunView, error_text, map_items
 from graphagent_trace._analysis.view.waits import waits_in_words
@@ -172,7 +172,7 @@ class Waterfall:
             if choices := _router_choices(step):
                 facts.append(f"chose {', then '.join(choices)}")
             # Dotted keys are those of libraries, which write dozens on every span.
-            attributes = {key: value for key, value in attributes.items() if "." not in key}
+            attributes = {k: v for k, v in attributes.items() if "." not in k and k != IS_TASK}
         return facts + pairs(attributes)
 
 

@@ -8,16 +8,19 @@ from graphagent_cli._commands import advise, show
 from graphagent_exporters._page.detail import run_detail
 from graphagent_exporters._page.text import Allowance
 from graphagent_trace import to_otlp_json
+from said_runs import CHAT, model, user
 from simulated_runs import error
 from waiting_runs import held_up, program, span, wait
 
 
 @pytest.fixture
 def printed(tmp_path):
-    def text(command, *runs):
+    def text(command, *runs, options=()):
         for number, run in enumerate(runs):
             (tmp_path / f"{number}.jsonl").write_text(to_otlp_json(run), "utf-8")
-        done = CliRunner().invoke(command.command, [str(tmp_path)], catch_exceptions=False)
+        done = CliRunner().invoke(
+            command.command, [str(tmp_path), *options], catch_exceptions=False
+        )
         return " ".join(done.output.split())
 
     return text
@@ -60,6 +63,18 @@ def test_show_draws_a_called_run_inside_its_caller(printed):
     text = printed(show, caller, called)
     assert "4 steps" in text
     assert f"stored as run {called.id} search" in text
+
+
+@pytest.mark.parametrize("step_id", ["0", "1"])
+def test_a_call_and_its_task_show_the_output_schema(printed, step_id):
+    shape = {"type": "json_schema", "json_schema": {"schema": {"description": "The depot's city"}}}
+    asked = {"messages": [user("Where?")], "response_format": shape}
+    run = program(
+        10, [], span(1, "chat", 0, 10, attributes=CHAT, input=asked, output=model("Oslo"))
+    )
+    root = replace(run.root, attributes={"is_task": True}, input="Where?", output="Oslo")
+    run = replace(run, steps=(root, run.steps[1]))
+    assert "The depot's city" in printed(show, run, options=["--step", step_id])
 
 
 def test_no_view_shows_a_credential(printed):
