@@ -73,7 +73,7 @@ class Index:
         self._path = folder / INDEX_NAME
         # Two connections, so that answers wait only for an update's commit.
         self._reading, self._writing = threading.RLock(), threading.RLock()
-        self._data_version = 0
+        self._data_version, self._is_closed = 0, False
         self._room: IndexRoom | None = None
         self._remembered: dict[Hashable, Any] = {}
         self._span_runs: tuple[object, dict[str, Run]] = None, {}
@@ -92,6 +92,7 @@ class Index:
             self._db.close()
             self._writer.close()
             self._cleanup.close()
+            self._is_closed = True
 
     def update(self, progress: Progress = ignore, only_for: Query = EVERY_RUN) -> None:
         """Takes in what the files have gained or lost.
@@ -117,7 +118,8 @@ class Index:
             # Damage that SQLite does not see gives values of the wrong type or size.
             if not (is_damage(error) or isinstance(error, TypeError | ValueError | IndexError)):
                 raise
-        self._rebuild()
+        with self._writing, self._within_room():
+            self._rebuild()
         return self._ask(question, key)
 
     def count(self, query: Query = EVERY_RUN) -> int:
@@ -212,6 +214,8 @@ class Index:
 
     def _rebuild(self, progress: Progress = ignore) -> None:
         with self._writing, self._reading:
+            if self._is_closed:  # by another thread, which is no damage
+                raise sqlite3.OperationalError("it was closed")
             self._db.close()
             self._writer.close()
             remove_index(self._path)

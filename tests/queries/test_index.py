@@ -16,6 +16,8 @@ import pytest
 from graphagent import State, subscribe
 from graphagent_exporters import Journal
 from graphagent_trace import load, to_otlp_json
+from graphagent_trace._store.sources import open_store
+from graphagent_trace._store.store import StoreOptions
 from made_runs import chain
 from queried_runs import graphagent, random_tickets, record_tickets
 
@@ -261,6 +263,10 @@ def test_the_folder_stays_near_max_bytes_with_its_index(tmp_path, steps, is_kept
             [last] = graphagent("list", tmp_path, "-n", "1", "--json")
             assert last["trace_id"] == state.trace_id
             assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1.25 * limit
+    (tmp_path / ".index-is-large").unlink()  # so that the page tries the folder first
+    with open_store([tmp_path], StoreOptions(live=True)) as store:
+        store.refresh()
+        assert store.count() == sum(1 for _ in load(tmp_path))
     assert bool((tmp_path / INDEX).stat().st_size) == is_kept
 
 

@@ -71,7 +71,9 @@ def steps_with_usage(run: Run, *, estimate: bool = True) -> list[tuple[Step, Usa
             by_id = by_id or {each.id: each for each in run.steps}
             if (parent := by_id.get(step.parent)) and is_model_call(parent.attributes):
                 attributes, model = parent.attributes, model_of(parent.attributes)
-        usage = Usage(model, **amounts, unreported=step.id in unreported)
+        usage = Usage(model, **amounts)
+        if step.id in unreported:
+            usage = structs.replace(usage, unreported=True)
         if REPLAYED in attributes:
             usage = structs.replace(usage, cost_usd=0.0, unreported=False)
         elif usage.cost_usd is None and estimate and model and usage.tokens:
