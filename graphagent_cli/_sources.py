@@ -116,9 +116,9 @@ def filters(command: Command) -> Command:
         metavar="'FIELD OP VALUE'",
         multiple=True,
         callback=_parsed_by(_parse_condition),
-        help="Only runs that meet this, such as 'cost>0.1'. Repeatable. FIELD is name, duration, "
-        "tokens, cost, failed, node, model, error, origin, caller, minute, hour, day, "
-        "tag.KEY, score.NAME or attribute.KEY.",
+        help="Only runs that meet this, such as 'cost>0.1'. Repeatable. FIELD is one such "
+        "as name, duration, cost, node, model, error, day, tag.KEY or score.NAME; a wrong one "
+        "lists them all.",
     )
     @click.option(
         "--search",
