@@ -10,11 +10,14 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
+from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 MOST_GLOBALS = 20_000  # that one search looks into
 MOST_HELD = 300  # objects that are looked at inside a decorator's or a framework's wrapper
+MOST_BLOCKS = 10_000_000  # of memory, in a heap that is passed over for closures
+MOST_CODES = 16  # each makes that pass slower
 _DEPTH_HELD = 7
 _FEW_THREADS = 32
 
@@ -60,25 +63,27 @@ def _innermost_name(frame: FrameType | None) -> str | None:
     return None
 
 
-def functions_named(name: str) -> set[FunctionType]:
+def functions_named(name: str) -> list[FunctionType]:
     """The program's functions and methods of that name, and those that define one when they run."""
     namespaces = _namespaces()
-    found = {
+    found = [
         function
         for namespace in namespaces
         if name in namespace
         for function in _functions_in(namespace[name])
         if function.__code__.co_name == name
-    }
+    ]
     for function in islice(_all_functions(namespaces), MOST_GLOBALS):
         if function is not None and _defines(function.__code__, name):
-            found.add(function)
-    return {function for function in found if is_program(function.__globals__)}
+            found.append(function)
+    return [function for function in dict.fromkeys(found) if is_program(function.__globals__)]
 
 
 def functions_with(codes: list[CodeType]) -> list[FunctionType]:
-    """The closures that have been made from these codes. It takes one pass over the heap."""
-    holders = gc.get_referrers(*codes) if codes else ()
+    """The closures that have been made from these codes, unless the heap is too large to pass."""
+    if not codes or sys.getallocatedblocks() > MOST_BLOCKS:
+        return []
+    holders = gc.get_referrers(*codes[:MOST_CODES])
     return [holder for holder in holders if type(holder) is FunctionType]
 
 
@@ -89,9 +94,12 @@ def _defines(code: CodeType, name: str) -> bool:
 
 
 def _namespaces() -> list[dict[str, Any]]:
+    """The program's modules: those on the stack first, and then the latest to be imported."""
+    on_stack = [frame.f_globals for frame, _ in walk_stack(sys._getframe())]
     # Asking a lazy module for anything would import it.
-    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
-    return [vars(module) for module in modules if is_program(vars(module))]
+    imported = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
+    namespaces = {id(each): each for each in on_stack + imported[::-1]}
+    return list(filter(is_program, namespaces.values()))
 
 
 def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | None]:
@@ -108,9 +116,10 @@ def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | 
                 if type(member) in (staticmethod, classmethod):
                     member = member.__func__
                 for _ in range(_DEPTH_HELD):
-                    if type(member) is FunctionType:
-                        yield member
-                        member = vars(member).get("__wrapped__")
+                    if type(member) is not FunctionType:
+                        break
+                    yield member
+                    member = vars(member).get("__wrapped__")
 
 
 def _functions_in(wrapper: object) -> Iterator[FunctionType]:
