@@ -74,7 +74,7 @@ class Step(Struct, frozen=True, gc=False):
     start_ns: Nanoseconds
     end_ns: int | None
     parent: Count | None = None
-    after: tuple[Count, ...] = ()
+    after: Annotated[tuple[Count, ...], Holds.NAMES] = ()
     via: Annotated[str | None, Holds.NAMES] = None
     attempt: Count = 1
     service: Annotated[str | None, Holds.NAMES] = None
