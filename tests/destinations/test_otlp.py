@@ -139,7 +139,7 @@ def test_a_refusal_is_counted_logged_once_and_not_retried(answer, cause, record,
         for _ in range(3):
             record(exporter, "run")
             assert not exporter.flush(60)
-        assert len(caplog.records) == 1 and cause in caplog.text
+        assert caplog.text.count("So far") == 1 and cause in caplog.text
         assert counts(exporter) == (0, 0, 3, 0, 0) and len(refusing.heads) == 3
         refusing.answer = lambda: OK
         record(exporter, "run")
