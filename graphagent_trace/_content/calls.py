@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from graphagent._adapting import CONTENT_CUT, CONTENT_SHED
+from graphagent._adapting import CONTENT_CUT, CONTENT_SHED, FUNCTION_NAME
 
 from .._model.run import Run, Step
 from .._schema.content import INCOMPLETE
@@ -114,6 +114,8 @@ def read_call(step: Step, converted: Converted | None = None) -> Call | None:
         return None
     is_call = is_model_call(step.attributes)
     request = request_input(step.input, from_model_call=is_call, converted=converted)
+    if is_call and not request["messages"] and FUNCTION_NAME in step.attributes:
+        request = request_input(_only_argument(step), from_model_call=True, converted=converted)
     if not (is_call or request["messages"]):
         return None
     reply = model_output(step.output)
@@ -125,6 +127,12 @@ def read_call(step: Step, converted: Converted | None = None) -> Call | None:
         prompt, reply = prompt[:-1], [continued(prompt[-1], said) for said in reply]
     reply = _with_early_ends(reply, step.attributes.get(FINISH_REASONS))
     return Call(step, prompt, reply, request.get("tools", []), request.get("output_schema"))
+
+
+def _only_argument(step: Step) -> Any:
+    """A function that stands for a model call may give its prompt any name."""
+    arguments = list(step.input.values()) if isinstance(step.input, dict) else []
+    return arguments[0] if len(arguments) == 1 else None
 
 
 def _api_of(step: Step) -> Api | None:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 
-from graphagent import State
+from graphagent import State, step
 from graphagent_trace import (
     conversations,
     instrument,
@@ -184,6 +184,19 @@ def test_real_instrumentations_content_is_recorded_only_when_asked_for(public_tr
     left = {str(value) for step in steps for value in step.attributes.values()}
     assert not {"q", "{q}", "hi", '"hi"', "x", '"x"'} & left
     assert not [value for value in left if "be brief" in value or '"q"' in value or "sun" in value]
+
+
+@pytest.mark.parametrize("asked", ["Why?", [{"role": "user", "content": "Why?"}]])
+def test_the_only_argument_of_a_function_that_is_a_model_call_is_its_prompt(asked):
+    @step(operation="chat")
+    def ask(anything):
+        return "Because."
+
+    state = State()
+    with instrument(state, content=True, runtime=False):
+        ask(asked)
+    [example] = to_examples(runs_of(state), "openai-chat")
+    assert [said["content"] for said in example["messages"]] == ["Why?", "Because."]
 
 
 def test_an_image_becomes_its_type_and_size():
