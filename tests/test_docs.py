@@ -1,6 +1,7 @@
 """Runs the examples of every page, in order, in an empty folder, and checks the manual's shape.
 
-A page's ``python`` blocks form one program, run by `graphagent run` so that it leaves a journal.
+A page's ``python`` blocks form one program, run by `graphagent run` so that it leaves a journal,
+with the options that the page's text gives for ``app.py``.
 Then its ``console`` blocks' ``$ graphagent`` and ``$ python`` lines run. A page may also say:
 
 - ``<!-- not run: why -->``, on the line before a block, to leave that block out.
@@ -25,7 +26,7 @@ DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("**/*.md")), *ROOT.glob("examples/*/*.md")]
 BLOCK = re.compile(r"^(<!-- not run: .+? -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:graphagent|python) .*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
-MOST_WORDS_TO_READ = 10_000
+MOST_WORDS_IN_MANUAL = 26_000
 
 
 def name_of(page):
@@ -73,7 +74,8 @@ def test_examples_run(page, tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
     if program := "\n".join(blocks(page, "python")):
         (tmp_path / "app.py").write_text(program, "utf-8")
-        check_command("graphagent run app.py", tmp_path)
+        as_told = re.search(r"`(graphagent run [^`]*app\.py)`", page.read_text("utf-8"))
+        check_command(as_told[1] if as_told else "graphagent run app.py", tmp_path)
     for line, shown in commands(page):
         check_command(line, tmp_path, shown if says(page, "output is checked") else "")
 
@@ -82,7 +84,7 @@ def test_the_tutorials_last_program_reads_the_journal_of_its_first(tmp_path):
     for name, left_out in (("app.py", False), ("read.py", True)):
         [program] = blocks(DOCS / "tutorial.md", "python", left_out=left_out)
         (tmp_path / name).write_text(program, "utf-8")
-    check_command("graphagent run app.py", tmp_path)
+    check_command("graphagent run --content app.py", tmp_path)
     check_command("graphagent score question-1 helpful=true", tmp_path)
     assert re.match(r"question-1 .*'papers'.*'chat'", check_command("python read.py", tmp_path))
 
@@ -125,9 +127,9 @@ def test_the_manual_lists_every_page():
     assert pages - set(listed) == {"README.md"}
 
 
-def test_the_tutorial_and_the_guides_stay_short():
-    pages = [DOCS / "tutorial.md", *DOCS.glob("guides/*.md")]
-    assert sum(len(page.read_text("utf-8").split()) for page in pages) <= MOST_WORDS_TO_READ
+def test_the_manual_stays_short():
+    words = sum(len(page.read_text("utf-8").split()) for page in DOCS.glob("**/*.md"))
+    assert words <= MOST_WORDS_IN_MANUAL
 
 
 def test_the_references_signatures_and_flags_are_those_of_the_code():
