@@ -19,6 +19,7 @@ from .._analysis.figures import Figures, Shape, figures_of
 from .._analysis.summary import RunSummary
 from .._analysis.timing.timeline import Timeline
 from .._analysis.usage.spend import calls_of
+from .._journal.erasure import Erasure
 from .._journal.scores import Score, Scores
 from .._model.index import FlowEdge, RunIndex
 from .._model.run import Run
@@ -118,6 +119,18 @@ class Store(ABC):
         What it has already is not stored again. Raises ValueError if this kind can keep none.
         """
         raise ValueError(f"{self.name}: cannot keep runs; a folder can")
+
+    def erase(self, erasure: Erasure) -> None:
+        """When this returns, no byte that only those runs or their scores had is stored.
+
+        Every other run stays whole, and writers may go on meanwhile. If it is cut short,
+        `unfinished_erasure` gives it back. Raises ValueError if this kind can erase nothing.
+        """
+        raise ValueError(f"{self.name}: cannot erase runs; a journal can")
+
+    def unfinished_erasure(self) -> Erasure | None:
+        """One that was cut short. What is left of its runs may no longer match any filter."""
+        return None
 
     def score_records(self) -> Scores:
         """Every score as it was given, with its time and comment."""
