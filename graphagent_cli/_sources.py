@@ -97,6 +97,14 @@ def field_option(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="FIELD", callback=_parsed_by(_parse_field), help=help)
 
 
+prices_option = click.option(
+    "--prices",
+    metavar="FILE",
+    help="TOML with a table for each model: input, output, cache_read and cache_write, in "
+    "dollars a million tokens.",
+)
+
+
 def filters(command: Command) -> Command:
     """Adds the filter options, and gives the command a ``store`` and a ``query`` for them."""
 
@@ -137,12 +145,7 @@ def filters(command: Command) -> Command:
         callback=_parsed_by(_parse_time),
         help="Only runs that started before an age or an ISO time.",
     )
-    @click.option(
-        "--prices",
-        metavar="FILE",
-        help="TOML with a table for each model: input, output, cache_read and cache_write, in "
-        "dollars a million tokens.",
-    )
+    @prices_option
     @wraps(command)
     def with_store(sources: tuple[str, ...] = (), **options: Any) -> None:
         from graphagent_trace._analysis.usage.prices import Prices

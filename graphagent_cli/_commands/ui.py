@@ -11,11 +11,12 @@ import click
 
 from .._defaults import default_journal
 from .._redact import redact_option
+from .._sources import prices_option
 from .._terminal import printable
 
 
 @click.command()
-@click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=click.Path(path_type=Path))
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
@@ -38,23 +39,29 @@ from .._terminal import printable
     help="The most that received spans may take on disk. The oldest are removed.",
 )
 @redact_option
+@prices_option
 def command(
-    sources: tuple[Path, ...],
+    sources: tuple[str, ...],
     host: str,
     port: int,
     allowed_hosts: tuple[str, ...],
     max_bytes: int | None,
     redact: Callable[[str], str] | None,
+    prices: str | None,
 ) -> None:
     """Serve a live page of the runs, and take OTLP over HTTP into the first SOURCE."""
-    from .._server.guard import host_name
-    from .._server.server import listen, serve_page
+    from graphagent_trace._analysis.usage.prices import Prices
+    from graphagent_trace._files import make_folder
+    from graphagent_trace._store.sources import open_store
+    from graphagent_trace._store.store import StoreOptions
 
-    first, *others = sources or (Path(default_journal()),)
-    # Only the first may be new, and then only if it is named like a folder.
-    for source in [first, *others] if first.suffix else others:
-        if not source.exists():
-            raise ValueError(f"{source}: No such file or directory")
+    from .._server.guard import host_name
+    from .._server.receiver.routes import receiver_routes
+    from .._server.server import NO_RECEIVER, listen, serve_page
+
+    sources = sources or (default_journal(),)
+    folder = _folder_among(sources)
+    options = StoreOptions(None if prices is None else Prices(prices), live=True)
     for name in allowed_hosts:
         if not host_name(name) or "*" in name:
             cause = f"{name!r} is not a host's name, such as traces.example.com"
@@ -68,16 +75,30 @@ def command(
                 f"{host} is not loopback, and there are no accounts: {risk}", stacklevel=1
             )
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        receiving = (
-            f"{first} is a file, so no spans or scores are taken."
-            if first.is_file()
-            else f"OTLP sent there is kept in {first}."
-        )
+        receiver = None
+        if folder is not None:
+            receiver = receiver_routes(folder, max_bytes, redact)
+            with suppress(OSError):  # the receiver says so, if anything is ever sent
+                make_folder(folder)
 
         def announce() -> None:
+            receiving = f"OTLP sent there is kept in {folder}." if folder else NO_RECEIVER
             click.echo(f"The page is at {url}\n{printable(receiving)} Ctrl-C stops it.")
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that either one tidies up
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), open_store(sources, options) as store:
             names = allowed_hosts if host == address else (*allowed_hosts, host)
-            serve_page(listener, [first, *others], names, max_bytes, redact, announce)
+            serve_page(listener, store, folder, receiver, names, announce)
+
+
+def _folder_among(sources: tuple[str, ...]) -> Path | None:
+    """The first, unless it is a file or a URL. Only it may be new, if it is named like a folder."""
+    from graphagent_trace._store.sources import scheme_of
+
+    if any(map(scheme_of, sources)):
+        return None
+    first, *others = map(Path, sources)
+    for source in [first, *others] if first.suffix else others:
+        if not source.exists():
+            raise ValueError(f"{source}: No such file or directory")
+    return None if first.is_file() else first

@@ -17,17 +17,15 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from graphagent_exporters._page.render import render_page
-from graphagent_trace._files import make_folder
-from graphagent_trace._store.sources import open_store
-from graphagent_trace._store.store import StoreOptions
+from graphagent_trace._store.store import Store
 
 from .answers import Answers
 from .guard import Guard
 from .questions import Question
-from .receiver.routes import receiver_routes
 from .refresher import Refresher
 
 MAX_QUESTION_BYTES = 2**18
+NO_RECEIVER = "No OTLP is taken: that needs a folder as the first SOURCE."
 _JSON = "application/json"
 
 
@@ -51,19 +49,17 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve_page(
     listener: socket.socket,
-    sources: Sequence[Path],
+    store: Store,
+    folder: Path | None,
+    receiver: list[Route] | None,
     allowed_hosts: Sequence[str],
-    max_bytes: int | None,
-    redact: Callable[[str], str] | None,
     on_ready: Callable[[], object],
 ) -> None:
-    """Serves until it is interrupted. The first source, unless it is a file, takes OTLP."""
-    receiving = [] if sources[0].is_file() else receiver_routes(sources[0], max_bytes, redact)
-    with suppress(OSError):  # the receiver says so, if anything is ever sent
-        make_folder(sources[0])
-    with open_store(sources, StoreOptions(live=True)) as store, closing(Refresher(store)) as fresh:
-        answers = Answers(store, fresh, sources[0].absolute() if receiving else None)
-        app = Starlette(routes=[*_page_routes(answers), *receiving])
+    """Serves until it is interrupted. ``receiver`` has the routes that put OTLP in ``folder``."""
+    no_receiver = Route("/v1/{signal}", lambda _: _refusal(404, NO_RECEIVER), methods=["POST"])
+    with closing(Refresher(store)) as refresher:
+        answers = Answers(store, refresher, folder and folder.absolute())
+        app = Starlette(routes=[*_page_routes(answers), *(receiver or [no_receiver])])
         config = uvicorn.Config(
             Guard(app, allowed_hosts),
             loop="asyncio",

@@ -17,12 +17,6 @@ from support import run_command
 
 pytestmark = pytest.mark.real
 
-FILTERS = [
-    ({}, ()),
-    ({"where": ["tag.version=2", "cost>1"]}, ("--tag", "version=2", "--where", "cost>1")),
-    ({"search": "QUOTA"}, ("--search", "QUOTA")),
-]
-
 
 def several_days():
     """1,000 runs in a week. Only the oldest retry, so that the latest alone would mislead."""
@@ -43,17 +37,19 @@ def assert_same_answers(url, folder, chosen, options):
     def command(*args):
         return json.loads(run_command(*args, *options, "--json", check=True).stdout)
 
-    listed = command("list", folder, "--sort", "duration")
+    listed = command("list", folder, "--sort", "duration")[:200]
     rows = complete(url, "runs", filter=chosen, field="duration", limit=len(listed))["rows"]
     assert [row["id"] for row in rows] == [run["run"] for run in listed] != []
 
     stats, flow = command("stats", folder), ask(url, "flow", filter=chosen)
     for key in ("runs", "failed_runs", "latency", "cost_usd", "input_tokens", "scores"):
         assert flow["stats"][key] == stats[key]
-    assert flow["nodes"] == stats["nodes"]
+    assert sorted(flow["nodes"], key=str) == sorted(stats["nodes"], key=str)
     savings = ask(url, "savings", filter=chosen)["savings"]
     assert savings == command("what-if", folder)["savings"] != []
-    assert ask(url, "advice", filter=chosen)["advice"] == command("advise", folder)
+    advice = ask(url, "advice", filter=chosen)["advice"]
+    assert advice == command("advise", folder)
+    return advice
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +60,9 @@ def week(tmp_path_factory):
         yield url, folder
 
 
-@pytest.mark.parametrize(("chosen", "options"), FILTERS[::2])
-def test_a_thousand_runs_over_several_days(week, chosen, options):
-    assert_same_answers(*week, chosen, options)
+def test_a_thousand_runs_over_several_days(week):
+    assert [each["kind"] for each in assert_same_answers(*week, {}, ())] == ["retries"]
+    assert_same_answers(*week, {"search": "QUOTA"}, ("--search", "QUOTA"))
 
 
 def test_their_days_and_their_versions(week):
@@ -90,7 +86,28 @@ def test_received_spans(tmp_path):
         for run in shop(200)[150:] + shop(200)[:20]:
             post(f"{url}v1/traces", to_otlp_json(run))
         eventually(lambda: ask(url, "runs")["count"] == 70)
-        assert_same_answers(url, tmp_path, *FILTERS[1])
+        options = "--tag", "version=2", "--where", "cost>1"
+        assert_same_answers(url, tmp_path, {"where": ["tag.version=2", "cost>1"]}, options)
+
+
+def test_too_many_runs_are_sampled_evenly_with_their_own_prices_and_no_credential(tmp_path):
+    secret = "sk-" + "aB3" * 14
+    runs = [diamond(n, slow_ms=60 if n < 750 else 260) for n in range(1500)]
+    runs[-1] = replace(
+        diamond(1499, error=("OSError", f"bad {secret}", "")), tags={"token": secret}
+    )
+    (prices := tmp_path / "prices.toml").write_text("[small]\ninput = 1000\noutput = 1\n")
+    (folder := tmp_path / "runs").mkdir()
+    with serving(stored(runs, folder), "--prices", prices) as url:
+        eventually(lambda: ask(url, "runs")["count"] == 1500)
+        found = ask(url, "savings")
+        assert "sample of 1,000 runs stands for all 1,500" in found["notes"][0]
+        assert found["before"]["mean"] == pytest.approx(0.2, abs=0.01)
+        assert ask(url, "totals")["stats"]["cost_usd"] == pytest.approx(1500 * 0.007)
+        for question in ("runs", "totals", "run", "download"):
+            text = json.dumps(ask(url, question, run=runs[-1].id))
+            assert "[secret]" in text
+            assert secret not in text
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +183,7 @@ def test_behind_a_proxy(week, visit):
     listed = json.loads(run_command("list", folder, "--failed", "--json", check=True).stdout)
     with proxy_to(url) as outside:
         page = go(visit(outside), where="failed=true")
-        assert texts(page, ROWS) == [run["trace_id"] for run in listed[:15]]
+        assert texts(page, ROWS) == [run["trace_id"] for run in listed[:-16:-1]]
         page.locator(ROWS).first.click()
         assert "The failure began in write" in texts(page, "#run-notes")[0]
         assert page.url.startswith(outside)

@@ -118,6 +118,32 @@ def test_two_runs_differences_are_drawn_and_a_replay_links_to_its_original(visit
         page.close()
 
 
+def test_called_runs_attempts_and_inferred_tools_read_clearly(report, visit, tmp_path):
+    call = {"attributes": {**CHAT, "input_tokens": 1}, "service": "front"}
+    limited = {"status": "ERR", "error": ("HTTP 429", "Too Many Requests", "")}
+    steps = (
+        root("ask", 0, 200, service="front"),
+        step(1, "chat", 0, 10, **call, **limited),
+        step(2, "chat", 60, 70, [1], via="retry", attempt=2, **call),
+        step(3, "find", 70, 200, [2], attributes={**TOOL, "tool.inferred": True}, service="front"),
+    )
+    caller = {"trace_id": "t", "run": "outer", "id": 3}
+    called = Run("inner", "t", (root("GET /orders", 80, 180, service="back"),), caller=caller)
+    runs = [called, Run("outer", "t", steps)]
+    with serving(stored(runs, tmp_path)) as url:
+        for page in (visit(f"{url}#run=outer"), report(runs, "#run=outer")):
+            assert texts(page, ".step .aside") == [
+                "tried again after a pause of 50 ms",
+                "inferred: it ran at some point in this time",
+                "in back, stored as run inner",
+            ]
+            assert texts(page, "#step-3 .number") == ["≤ 130 ms"]
+            assert facts(page, "#run-facts")["Steps"] == "5 with the runs it called"
+            go(page, run="outer", step=4).get_by_role("link", name="inner").click()
+            assert facts(page, "#run-facts")["Called from"] == "outer"
+            page.close()
+
+
 def test_the_newest_of_many_versions_are_compared_and_plotted(visit, tmp_path):
     runs = [
         replace(diamond(n * 40), tags={"version": f"1.{n // 2}", "region": "ab"[n % 2]})

@@ -225,3 +225,13 @@ def test_the_command_names_a_bad_source_and_writes_nothing(cli, tmp_path):
     assert "nowhere.json" in done.stderr
     assert done.stderr.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_report_holds_no_credential(path):
+    secret = "sk-" + "aB3" * 14
+    run = diamond(error=("OSError", f"bad key {secret}", ""))
+    write_report(replace(run, tags={"api_key": "hunter2hunter2"}), path)
+    page = path.read_text("utf-8")
+    assert "bad key [secret]" in page
+    assert secret not in page
+    assert "hunter2" not in page

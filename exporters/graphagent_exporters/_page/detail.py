@@ -5,9 +5,11 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
+from graphagent._adapting import TOOL_INFERRED
 from graphagent_trace import Run, Step, Wait
 from graphagent_trace._analysis.advice import advice
 from graphagent_trace._analysis.view.run_view import RunView
+from graphagent_trace._model.joined import CALLED_RUN
 
 from .conversation import Talk, content_of
 from .overview import MAX_NOTE
@@ -124,6 +126,9 @@ class _Detail:
             "segments": [(self._time(s.start_ns), self._time(s.end_ns)) for s in longest],
             "error": error or None,
             "service": self._entered_service(step),
+            "calledRun": CALLED_RUN in step.attributes
+            and clipped(str(step.attributes[CALLED_RUN])),
+            "isInferred": TOOL_INFERRED in step.attributes,
             "remarks": [self._text(remark, 500) for remark in view.remarks(step)],
             "facts": [(term, self._text(text, 500)) for term, text in facts.items() if text],
             "attributes": self._attributes(step.attributes),

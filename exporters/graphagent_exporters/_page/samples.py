@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from graphagent_trace import Run, advice, diff, differences, stats, what_if
+from graphagent_trace._analysis.unseen import unseen_by_advice
 from graphagent_trace._model.index import RunIndex
 from graphagent_trace._store.joined import JoinedSample
 
@@ -19,7 +20,8 @@ MAX_SAVINGS = 200
 
 def advice_view(sample: JoinedSample) -> dict[str, Any]:
     found = plain(advice(sample.runs), MAX_NOTE)
-    return {"runs": len(sample.runs), "advice": found, "notes": _notes(sample.note)}
+    notes = _notes(sample.note, *unseen_by_advice(sample.runs, always=not found))
+    return {"runs": len(sample.runs), "advice": found, "notes": notes}
 
 
 def what_if_view(sample: JoinedSample, changes: dict[str, float]) -> dict[str, Any]:

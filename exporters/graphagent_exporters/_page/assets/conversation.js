@@ -90,7 +90,7 @@ function turnView(turn, detail, reader) {
   const step = detail.stepsById.get(turn.step);
   const usage = step && turn.isReply && usageOf(step, detail);
   const isCut = turn.finish && !["stop", "tool_call"].includes(turn.finish);
-  const figures = [step && duration(step.seconds), usage && usageInWords(usage)];
+  const figures = [step && timeOf(step), usage && usageInWords(usage)];
   const unsent = "The tool ran, but no recorded message holds this";
   return html(
     "article.turn",

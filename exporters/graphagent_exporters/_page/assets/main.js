@@ -104,12 +104,13 @@ function enter(section, place = section) {
   if (place === page.place) return null;
   const focused = document.querySelector("main :focus");
   visits.set(page.place, { top: scrollY, findFocus: focused && finder(focused, document.body) });
-  const isReturn = section !== "run" && (page.isReturn || page.section === "run");
+  const isLeavingRun = page.section === "run" && section !== "run";
   const isListInView = page.section === section && byId("run-table").getBoundingClientRect().y > 0;
   for (const each of document.querySelectorAll("main > section")) each.hidden = each.id !== section;
   byId("filter-bar").hidden = section === "run";
   Object.assign(page, { section, place });
-  if (isReturn) return visits.get(place) ?? { top: 0 };
+  if (isLeavingRun) return visits.get(place) ?? { top: 0 };
+  if (page.isReturn && section !== "run" && visits.has(place)) return visits.get(place);
   if (!isListInView) scrollTo(0, 0);
   for (const pane of byId(section)?.querySelectorAll(".pane") ?? []) pane.scrollTo(0, 0);
   return null;

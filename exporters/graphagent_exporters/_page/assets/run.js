@@ -208,7 +208,7 @@ function drawRunNotes(detail, origin, { stepLink }) {
     byId("run-notes"),
     origin && failureNote(origin, { stepLink }),
     detail.madeUp.slice(0, 3).map(madeUp),
-    detail.notes.map((text) => note("quiet", paragraph(text))),
+    remarks(detail.notes),
   );
 }
 

@@ -36,10 +36,11 @@ function drawRunGraph(row, { vertices, edges, stepsById }, onChoose) {
 function stepVertex({ parent, count, atOnce, failures, seconds, critical, hidden }, step) {
   const { label, tone } = statusOf(step);
   const caption = [
-    step.service && `in ${visible(step.service).slice(0, 24)}`,
+    step.service ? `in ${visible(step.service).slice(0, 24)}` : step.calledRun && "called run",
     count > 1 && `×${whole(count)}`,
     count > 1 && (atOnce === 1 ? "one at a time" : `${whole(atOnce)} at once`),
-    seconds !== undefined && duration(seconds),
+    seconds !== undefined && timeOf(step, seconds),
+    step.isInferred && "inferred",
     hidden && `+${whole(hidden)} inside`,
   ];
   return {

@@ -130,7 +130,9 @@ function outcomeBadges({ outcome, partial }) {
 /** A run's scores and tags, each of which lists the runs that share it. */
 function labelChips({ scores, tags }) {
   const chip = (prefix, [key, value], tone) => {
-    const element = narrowingLink(equalTo(prefix + key, value), quoted(`${key}=${value}`));
+    const brief = String(value).replace(/^([\da-f]{4})[\da-f-]{8,}([\da-f]{4})$/, "$1…$2");
+    const element = narrowingLink(equalTo(prefix + key, value), quoted(`${key}=${brief}`));
+    element.firstChild.title = visible(`${key}=${value}`);
     element.className = tone ? "badge" : "tag";
     if (tone) element.dataset.tone = tone;
     return element;

@@ -24,7 +24,8 @@ function stepFacts(step, detail, { stepLink }) {
     via === "inferred" ? "After (guessed from timing)" : via ? `After (${visible(via)})` : "After";
   const causes = listed(after.map((id) => stepLink(id)));
   return facts([
-    ["Took", duration(step.seconds)],
+    ["Took", timeOf(step)],
+    step.calledRun && ["Its own run", link(toRun(step.calledRun), code(step.calledRun))],
     ["Began at", duration(step.start)],
     ["On the critical path", duration(step.critical)],
     step.slack !== undefined && ["Slack", duration(step.slack)],

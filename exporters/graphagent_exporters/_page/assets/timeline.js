@@ -45,6 +45,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
         "aria-description": step.critical > 0 && "on the critical path",
         "data-tone": tone,
         "data-operation": step.operation,
+        class: step.isInferred && "inferred",
         "--depth": Math.min(step.depth, DEEPEST_INDENT),
         onclick,
         ondblclick: (event) => event.target.matches(".twist") || zoom(),
@@ -76,7 +77,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
           html("i.logged", { ...stretch(log.time, log.time), title: visible(log.text) }),
         ),
       ),
-      html("span.number", {}, duration(step.seconds)),
+      html("span.number", {}, timeOf(step)),
     );
   };
   for (const step of order) step.row = row(step);

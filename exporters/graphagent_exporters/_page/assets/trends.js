@@ -136,7 +136,7 @@ function roundAbove(value) {
 }
 
 function trendPlot(lines, { label, unit, of, format }, axis, width) {
-  const timeOf = (period) => Date.parse(period + "0000-01-01T00:00Z".slice(period.length));
+  const startOf = (period) => Date.parse(period + "0000-01-01T00:00Z".slice(period.length));
   const known = lines.map((line) => line.trend.filter((point) => isPresent(of(point))));
   const all = known.flat();
   if (!all.length) return nothing("Nothing to plot.");
@@ -148,7 +148,7 @@ function trendPlot(lines, { label, unit, of, format }, axis, width) {
   const margin = 12 + 7 * largest(labels, (text) => text.length);
   const { x, y, level, footing, axes, picture } = plotArea(width, margin);
   const place = (point) => [
-    x(0.02 + (0.96 * (timeOf(point.value) - timeOf(first))) / (timeOf(last) - timeOf(first))),
+    x(0.02 + (0.96 * (startOf(point.value) - startOf(first))) / (startOf(last) - startOf(first))),
     y((of(point) - low) / (high - low)),
   ];
   const drawn = known.map((points, at) => {

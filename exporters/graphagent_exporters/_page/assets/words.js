@@ -8,7 +8,8 @@ const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s
 const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" }).format;
 const tiny = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 }).format;
 const dollars = (value) => (value >= 0.1 ? cents(value) : `$${tiny(value)}`);
-const signed = (value, format) => (value < 0 ? "−" : "+") + format(Math.abs(value));
+const signed = (value, format) =>
+  (value < 0 ? "−" : value > 0 ? "+" : "") + format(Math.abs(value));
 
 /** `~` marks an estimate, and `?` the calls whose cost is unknown. */
 function costInWords(cost, isEstimated, hasUnpriced) {
@@ -72,6 +73,8 @@ const OPERATIONS = {
 };
 
 const statusOf = (step) => STATUSES[step.gaveFalse ? "FALSE" : step.status];
+/** An inferred tool ran at some point in its step's time. */
+const timeOf = (step, seconds = step.seconds) => (step.isInferred ? "≤ " : "") + duration(seconds);
 const nameOf = (step) => (step.item === undefined ? step.node : `${step.node} [${step.item}]`);
 
 /** An error's type, unless that is only the status of a step that has no error. */
