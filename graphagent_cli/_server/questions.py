@@ -25,6 +25,7 @@ class Filter(Struct, frozen=True):
     trace: str | None = None
     id: str | None = None
     until: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    replays: bool = True
 
     def query(self, store: Store) -> Query:
         """Raises ValueError, saying what would have worked."""
@@ -35,6 +36,7 @@ class Filter(Struct, frozen=True):
             trace_id=self.trace,
             run_id=self.id,
             cause=self.cause,
+            replays=self.replays,
             until_ns=None if self.until is None else int(self.until * 1e6),
         )
         return query if self.flow is None else query.of_flow(self.flow)

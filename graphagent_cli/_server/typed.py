@@ -35,6 +35,8 @@ def meaning_of(text: str, store: Store) -> dict[str, Any]:
         return {"where": [origin]}
     spelled_out = _with_whole_fields(text, store.fields())
     query = Query.typed(spelled_out)
+    if not query.where:
+        query = Query.typed(text)
     # A value with spaces needs no quotes, if runs have it.
     if query.where and query.search and _is_met(spelled_out, store):
         return {"where": [spelled_out]}
@@ -61,10 +63,12 @@ def side_query(text: str, within: Query, store: Store) -> Query:
         return of_trace if is_several else Query(run_id=store.latest(of_trace).id)
     if store.count(Query(any_id=text)) and (run := store.run(text)):
         return Query(run_id=run.id)
-    if not CONDITION.fullmatch(text):
+    spelled_out = _with_whole_fields(text, store.fields())
+    typed = Query.typed(spelled_out)
+    if typed.search and not CONDITION.fullmatch(text):
         raise ValueError(f"{text!r} is no run's or trace's id, and no condition such as version=2")
-    condition = Condition.parse(_with_whole_fields(text, store.fields()))
-    query = replace(within, where=(*within.where, condition))
+    conditions = (Condition.parse(spelled_out),) if typed.search else typed.where
+    query = replace(within, where=(*within.where, *conditions))
     if not store.count(query):
         raise ValueError("; ".join([f"no run matches {text}", *store.hints(query)]))
     return query

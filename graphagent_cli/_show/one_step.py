@@ -8,6 +8,7 @@ from graphagent._adapting import IS_TASK
 from graphagent_trace import Origin, Step, messages, origins
 from graphagent_trace._analysis.view.run_view import RunView, error_text
 from graphagent_trace._content.calls import Call, model_calls, read_call
+from graphagent_trace._content.state import write_effects
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, outcome, usage_in_words
@@ -24,6 +25,7 @@ def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
     )
     yield "  ".join([*title, duration(step.duration), f"step {step.id} of run {view.run.id}"])
     usage = spend_of_step(view, step)
+    effects = write_effects(view.run).get(step.id, {})
     facts = {
         "after": ", ".join(map(_named, view.index.causes(step))),
         "via": step.via,
@@ -32,6 +34,7 @@ def step_page(view: RunView, step: Step, width: int) -> Iterator[str]:
         "usage": usage and usage_in_words(usage),
         "reads": ", ".join(step.reads),
         "writes": ", ".join(step.writes),
+        "state": ", ".join(f"{key} {effect}" for key, effect in effects.items()),
         "waits": "; ".join(delays_in_words(view, step, least_ns=1e5)),
         "note": "; ".join(view.remarks(step)),
     }

@@ -53,3 +53,9 @@ def test_what_another_agent_said_in_this_run_and_a_prefill_are_no_history(shown)
         (CHAT, [critic, user("Write."), model(" upon a time"), user("Good?")], model("Yes")),
     )
     assert not any("history" in line for line in shown(run))
+
+
+def test_a_step_says_that_it_appended_what_the_state_already_held(cli, tmp_path):
+    run = recorded(({}, {"log": ["x"]}, {"log": ["x"]}), ({}, {"log": ["x", "x"]}, None))
+    (tmp_path / "run.json").write_text(to_otlp_json(run))
+    assert "state   log appended" in cli("show", "run.json", "--step", "1").stdout

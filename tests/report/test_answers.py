@@ -133,6 +133,7 @@ def typed_at(tmp_path_factory):
         ("cafe\u0301", [1]),
         ("RateLimitError in write", [15, 13, 5, 3]),
         ("t7", [7]),
+        ("said, status=500", []),
         (diamond(7 * 600).id, [7]),
     ],
 )

@@ -14,7 +14,7 @@ _FIRST_SCRIPTS = ("dom.js", "words.js", "address.js")
 _VIEW_SCRIPTS = (
     *("layout.js", "graph.js", "plots.js", "filter_bar.js", "runs.js", "nodes.js", "flow.js"),
     *("compare.js", "trends.js", "values.js", "conversation.js", "timeline.js", "step.js"),
-    *("scores.js", "session.js", "run_graph.js", "run.js", "main.js"),
+    *("scores.js", "session.js", "run_graph.js", "run.js", "places.js", "main.js"),
 )
 
 

@@ -5,10 +5,7 @@ async function showCompareView(address, ask, { filter }) {
   for (const [id, text] of Object.entries({ before, after }))
     redraw(byId(id), text, () => (byId(id).value = text));
   const shown = showComparison(ask, filter, before, after);
-  const offered = ask("sides", { filter }, { isSlow: true }).catch((error) => {
-    if (error instanceof Overtaken) throw error;
-    return [];
-  });
+  const offered = ask("sides", { filter }, { isSlow: true }).catch(orElse([]));
   const [sides] = await Promise.all([offered, shown]);
   redraw(byId("sides"), sides, () =>
     fill(

@@ -55,7 +55,10 @@ function startFilterBar() {
 
   function enterText(text) {
     close();
-    source.ask("meaning", { text }).then((changes) => take({ changes }), showProblem);
+    source.ask("meaning", { text }).then(
+      (changes) => take({ changes }),
+      (error) => showProblem((page.refusal = error)),
+    );
   }
 
   if (!source.isLive)

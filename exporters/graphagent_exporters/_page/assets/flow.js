@@ -13,7 +13,10 @@ async function showFlowView(address, ask, { filter }) {
   byId("what-if").hidden = !flow.nodes.length;
   if (flow.nodes.length)
     await showWhatIf(address, ask, filter, flow.nodes).catch(showRefusalIn(byId("prediction")));
+  await showAdvice(ask, filter).catch(showRefusalIn(byId("advice")));
+}
 
+async function showAdvice(ask, filter) {
   const found = await ask("advice", { filter }, { isSlow: true });
   redraw(byId("advice"), found, () =>
     fill(
@@ -106,7 +109,10 @@ function drawPaths(paths) {
 }
 
 async function showWhatIf(address, ask, filter, nodes) {
-  const { savings } = await ask("savings", { filter }, { isSlow: true });
+  // If there is no ranking, the prediction says why.
+  const { savings } = await ask("savings", { filter }, { isSlow: true }).catch(
+    orElse({ savings: [] }),
+  );
   const names = [...new Set([...savings, ...nodes].map((each) => each.node))];
   const name = names.includes(address.node) ? address.node : names[0];
   const factor = source.factors.includes(Number(address.factor)) ? Number(address.factor) : 0.5;

@@ -19,17 +19,24 @@ function leaveFor(changes) {
   return new Overtaken();
 }
 
+/** Gives `fallback` in place of a refused answer. */
+const orElse = (fallback) => (error) => {
+  if (error instanceof Overtaken) throw error;
+  return fallback;
+};
+
 /** Says in `holder` why a question was refused, and leaves the rest of its view standing. */
 const showRefusalIn = (holder) => (error) => {
   if (error instanceof Overtaken || error instanceof TypeError || error.isOffline) throw error;
   redraw(holder, error.message, () => fill(holder, note("quiet", paragraph(error.message))));
 };
 
-/** `isRefresh` says that the address is the one on show, and only the runs may have changed. */
+/**
+ * `isRefresh` says that the address is the one on show, and only the runs may have changed.
+ * `refusal` is why typed text was not taken, which stands until the address changes.
+ */
 const page = { drawings: 0, isBusy: false, isBehind: false, isRefresh: false, state: {} };
 const answers = new Map();
-/** By place: how far down the reader was, and how to find what had the focus. */
-const visits = new Map();
 
 /**
  * An answer stands until the runs change. One that `isSlow` to work out stands a little longer,
@@ -75,10 +82,10 @@ async function showPage({ isReturn = false } = {}) {
   const [address, { hash }] = [readAddress(), location];
   Object.assign(page, { isBusy: true, isBehind: false, isRefresh: hash === page.hash, isReturn });
   document.body.ariaBusy = true;
-  if (!page.isRefresh) page.hash = null;
+  if (!page.isRefresh) page.hash = page.refusal = null;
   markWork(!page.isRefresh);
   try {
-    showProblem(page.state.fault && new Error(page.state.fault));
+    showProblem(page.refusal ?? (page.state.fault && new Error(page.state.fault)));
     showChips(address);
     for (const anchor of document.querySelectorAll("nav a"))
       anchor.ariaCurrent = anchor.dataset.view === address.view ? "page" : null;
@@ -94,35 +101,6 @@ async function showPage({ isReturn = false } = {}) {
   markWork(false);
   page.isBusy = false;
   document.body.ariaBusy = false;
-}
-
-/**
- * Shows one section, or none. A new place opens at its top. On a return, this gives the visit
- * that was left, for `resume`.
- */
-function enter(section, place = section) {
-  if (place === page.place) return null;
-  const focused = document.querySelector("main :focus");
-  visits.set(page.place, { top: scrollY, findFocus: focused && finder(focused, document.body) });
-  const isLeavingRun = page.section === "run" && section !== "run";
-  const isListInView = page.section === section && byId("run-table").getBoundingClientRect().y > 0;
-  for (const each of document.querySelectorAll("main > section")) each.hidden = each.id !== section;
-  byId("filter-bar").hidden = section === "run";
-  Object.assign(page, { section, place });
-  if (isLeavingRun) return visits.get(place) ?? { top: 0 };
-  if (page.isReturn && section !== "run" && visits.has(place)) return visits.get(place);
-  if (!isListInView) scrollTo(0, 0);
-  for (const pane of byId(section)?.querySelectorAll(".pane") ?? []) pane.scrollTo(0, 0);
-  return null;
-}
-
-function resume({ top, findFocus }) {
-  scrollTo(0, top);
-  if (document.activeElement === byId("filter")) return;
-  const rows = [...byId("run-table").querySelectorAll("tbody tr")];
-  const row = page.section === "runs" && rows.find((each) => each.dataset.key === openRun.id);
-  const usual = row ? row.querySelector("a") : document.querySelector("nav [aria-current]");
-  (findFocus?.() ?? usual).focus({ preventScroll: true });
 }
 
 async function showOneRun(address, ask) {

@@ -71,7 +71,7 @@ function drawRun(found, id) {
 
 function runFacts(row, detail) {
   const { steps, tokens, unreported, cost, estimated, unpriced } = detail?.whole ?? row;
-  const original = row.tags.find(([key]) => key === "replay.of")?.[1];
+  const original = originalOf(row);
   const compare = { view: "compare", ...OUT_OF_RUN, before: original, after: row.id };
   return facts([
     ["Took", duration(row.seconds)],

@@ -2,11 +2,14 @@
 
 const MOST_SESSION_RUNS = 50;
 
-const sessionOf = (row) => row.tags.find(([key]) => key === "session.id")?.[1];
+const tagOf = (row, wanted) => row.tags.find(([key]) => key === wanted)?.[1];
+const sessionOf = (row) => tagOf(row, "session.id");
+const originalOf = (row) => tagOf(row, "replay.of");
 
 /** The session's `count`, and `turns` from the earliest: `{row, number}`, with `open` among them. */
 async function sessionAround(ask, open) {
-  const filter = { where: [equalTo("tag.session.id", sessionOf(open))] };
+  const replays = originalOf(open) !== undefined;
+  const filter = { where: [equalTo("tag.session.id", sessionOf(open))], replays };
   const order = { filter, descending: false, limit: MOST_SESSION_RUNS };
   let [offset, { rows, count }] = [0, await ask("runs", order)];
   while (!rows.some((row) => row.id === open.id) && offset + MOST_SESSION_RUNS < count) {
