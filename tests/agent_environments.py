@@ -4,7 +4,6 @@ Each has the project's base dependencies and no extra, and runs this checkout's 
 `make tools` prepares them all, by running this file with the tools' folder as its argument.
 """
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -30,6 +29,8 @@ ENVIRONMENTS = {
 
 def python_of(tools, name):
     """The interpreter of that environment, which is made now if it is missing or out of date."""
+    import fcntl  # Windows lacks it, and runs only the quick tests
+
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     wanted = [*project["dependencies"], *ENVIRONMENTS[name]]
     folder = Path(tools).resolve() / "agents" / name

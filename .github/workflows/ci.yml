@@ -35,3 +35,21 @@ jobs:
       - run: .ci/oldest-frameworks
       - run: .ci/versions
       - run: .ci/cpython-tests "$(command -v python)" test_asyncio test_queue
+
+  quick:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 20
+    env:
+      PYTHONUTF8: "1" # the tests' own files and pipes are in UTF-8
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --upgrade "pip>=25.1"
+      - run: python -m pip install --editable ".[dev,data]" --group test
+      - run: python -m pytest -q -n 2 -m "not real"

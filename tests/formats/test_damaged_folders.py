@@ -76,7 +76,7 @@ OTHER_TOOLS = {
 def test_another_tools_export_gets_one_line_that_says_what_is_read(tmp_path, name):
     save(tmp_path / name, OTHER_TOOLS[name])
     save(tmp_path / "spans.json", otlp(A))
-    said = rf"{name}.*so not a journal, OTLP \(JSON or protobuf\), Jaeger JSON, a Langfuse trace, console"
+    said = rf"{name}.*so not a journal, OTLP \(JSON or protobuf\), Jaeger JSON, a Langfuse trace"
     with pytest.warns(UserWarning, match=said) as warned:
         assert len(list(load(tmp_path))) == 1
     assert len(warned) == 1

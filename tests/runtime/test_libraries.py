@@ -10,10 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from graphagent_trace import load
+from support import ROOT
 
 pytestmark = pytest.mark.real
-
-UNSEEN = {"aio_hidden", "aio_token_pool", "aio_lock_cache"}
 
 
 def test_uvloop(program):
@@ -183,11 +182,11 @@ def listed(path):
     return {s.targets[0].id: set(ast.literal_eval(s.value)) for s in lists}
 
 
-def test_sample_programs_give_the_edges_that_they_list(cli, tmp_path, public_traces):
-    folder = public_traces.parent / "cases"
+def test_sample_programs_give_the_edges_that_they_list(cli, tmp_path):
+    folder = ROOT / "tests/cases"
     paths = [*folder.glob("aio_*.py"), *folder.glob("threads_*.py")]
-    assert len(paths) > len(UNSEEN)
-    for path in (path for path in paths if path.stem not in UNSEEN):
+    assert paths
+    for path in paths:
         done = cli("run", "--journal", path.stem, path)
         assert done.returncode == 0, done.stderr
         (run,) = load(tmp_path / path.stem)
