@@ -144,13 +144,13 @@ def stats_from(all_figures: Iterable[tuple[Shape, Figures]]) -> Stats:
 
 
 def stats_of_columns(batches: Iterable[FigureColumns]) -> Stats:
-    totals = _Totals()
+    totals = Totals()
     for batch in batches:
         totals.add(batch)
     return totals.result()
 
 
-class _NodeTotals:
+class NodeTotals:
     def __init__(self) -> None:
         self.durations = Durations()
         self.count = self.failures = self.timeouts = self.retries = 0
@@ -183,14 +183,14 @@ class _NodeTotals:
         )
 
 
-class _Totals:
+class Totals:
     """Adds up runs a batch at a time, with their steps and calls as columns of numbers."""
 
     def __init__(self) -> None:
         self.runs = self.steps = self.failed = self.cancelled = self.partial = self.guessed = 0
         self.folded_steps = 0
         self.durations = Durations()
-        self.nodes: dict[NodeKey, _NodeTotals] = {ROOT_FLOW: _NodeTotals()}
+        self.nodes: dict[NodeKey, NodeTotals] = {ROOT_FLOW: NodeTotals()}
         self.calls: dict[CallKey, NDArray[np.float64]] = {}
         self.scores = ScoreTally()
         self.paths: Commonest[tuple[str, ...], tuple[int, str, str]] = Commonest()
@@ -256,7 +256,7 @@ class _Totals:
     def _kept_node(self, key: NodeKey) -> NodeKey:
         if key not in self.nodes:
             key = _OTHERS if len(self.nodes) > MOST_GROUPS else key
-            self.nodes.setdefault(key, _NodeTotals())
+            self.nodes.setdefault(key, NodeTotals())
         return key
 
     def _add_calls(
@@ -272,7 +272,8 @@ class _Totals:
                 key = (*_OTHERS, OTHER_NODES, key[-1])
             self.calls[key] = self.calls.get(key, 0) + own
 
-    def result(self) -> Stats:
+    def result(self, scores: tuple[ScoreStats, ...] | None = None) -> Stats:
+        """A database that has added up the scores itself gives them."""
         if self.folded_steps:
             self._fold()
         all_ns = sum(node.critical_ns for node in self.nodes.values()) or 1
@@ -310,7 +311,7 @@ class _Totals:
             cancelled_runs=self.cancelled,
             models=_spend_by((each.model or UNNAMED_MODEL, each) for each in calls),
             callers=_spend_by((each.caller, each) for each in calls),
-            scores=self.scores.result(),
+            scores=self.scores.result() if scores is None else scores,
             **structs.asdict(spend),
         )
 

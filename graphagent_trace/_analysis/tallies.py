@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
-from math import fsum
+from math import expm1, fsum
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ EXACT_VALUES = 500_000
 MOST_GROUPS = 10_000
 MOST_LISTED = 100
 _WORTH_NUMPY = 20_000
-_BUCKET_WIDTH = 0.002  # in log space, so that a folded value is within 0.1% of the truth
+BUCKET_WIDTH = 0.002  # in log space, so that a folded value is within 0.1% of the truth
 
 
 class Latency(Struct, frozen=True):
@@ -65,11 +65,17 @@ class Durations:
 
         values = np.array(self.fresh)
         del self.fresh[:]
-        self._total += float(values.sum())
-        self._most = float(values.max(initial=self._most))
-        buckets, counts = np.unique(np.rint(np.log1p(values) / _BUCKET_WIDTH), return_counts=True)
-        middles = np.expm1(buckets * _BUCKET_WIDTH)
-        self._buckets.update(dict(zip(middles.tolist(), counts.tolist(), strict=True)))
+        buckets, counts = np.unique(np.rint(np.log1p(values) / BUCKET_WIDTH), return_counts=True)
+        total, most = float(values.sum()), float(values.max(initial=0))
+        self.add_buckets(buckets.tolist(), counts.tolist(), total, most)
+
+    def add_buckets(
+        self, buckets: Sequence[float], counts: Sequence[int], total: float, most: float
+    ) -> None:
+        """A value's bucket is the nearest whole number to ``log1p(value) / BUCKET_WIDTH``."""
+        self._total, self._most = self._total + total, max(self._most, most)
+        for bucket, count in zip(buckets, counts, strict=True):
+            self._buckets[expm1(bucket * BUCKET_WIDTH)] += count
 
     def latency(self) -> Latency | None:
         """Percentiles interpolate between the nearest two values. None if there are none."""

@@ -24,11 +24,10 @@ class RunWriter:
         self._files = RotatingFiles(folder, None, b"", durable=True)
         self._lines: list[bytes] = []
         self._size = 0
-        self._header: bytes | None = None
-        self._values = ValueWriter()
+        self._section = RunLines()
 
     def add(self, run: Run) -> None:
-        for line in self._lines_of(run):
+        for line in self._section.of(run):
             self._lines.append(line)
             self._size += len(line)
         if self._size >= _WRITE_BYTES:
@@ -39,9 +38,17 @@ class RunWriter:
         if lines and not self._files.append(b"\n".join([*lines, b""])):
             raise OSError(f"{self._folder}: a file was moved while runs were being added to it")
         if self._files.rotate():
-            self._header = None
+            self._section = RunLines()
 
-    def _lines_of(self, run: Run) -> Iterator[bytes]:
+
+class RunLines:
+    """The lines of runs that are stored together, and so share headers and values."""
+
+    def __init__(self) -> None:
+        self._header: bytes | None = None
+        self._values = ValueWriter()
+
+    def of(self, run: Run) -> Iterator[bytes]:
         """Only a header can name a service, so the steps go by service. The root's end is last."""
         others = sorted(
             run.steps[1:], key=lambda s: (s.service == run.root.service, s.service or "")

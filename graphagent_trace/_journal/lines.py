@@ -3,6 +3,7 @@
 A step's line is its metadata as the engine made it. `values.py` has the lines of content.
 """
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -74,6 +75,12 @@ def is_journal(head: str) -> bool:
 
 def header_line(service: str | None) -> bytes:
     return encode_line(Header(JOURNAL_FORMAT, CONTENT_VERSION, service))
+
+
+def own_header_line() -> bytes:
+    """That of the steps which this process records."""
+    service = os.fsencode(os.environ.get("OTEL_SERVICE_NAME", "")).decode(errors="replace")
+    return header_line(service or None)
 
 
 def header_of(line: bytes) -> Header | None:

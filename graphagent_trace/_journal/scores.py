@@ -260,6 +260,9 @@ class Scores:
     def about(self, run: Run) -> list[Score]:
         """Those given to the run's trace, for whichever of its runs."""
         traces = otel_ids_of(run.trace_id, run.root.attributes) if self._by_trace else ()
+        return self.of_traces(traces)
+
+    def of_traces(self, traces: Iterable[str]) -> list[Score]:
         return [score for trace in traces for score in self._by_trace.get(trace, ())]
 
     def records_of(self, run: Run) -> list[Score]:

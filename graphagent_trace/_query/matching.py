@@ -52,6 +52,31 @@ class RunMatcher:
             self._fields |= keyed_fields(run)
 
 
+def searched_parts(run: Run) -> list[object]:
+    parts: list[object] = [part for log in run.logs for part in (log.text, log.attributes)]
+    for step in run.steps:
+        if step.input is not None or step.output is not None or step.error:
+            parts += step.input, step.output, step.error
+    return parts
+
+
+def texts_in(parts: list[object]) -> Iterator[str]:
+    """The texts and numbers at any depth. An object that repeats is read once."""
+    pending = parts.copy()
+    visited: set[int] = set()
+    while pending:
+        item = pending.pop()
+        if item is None or id(item) in visited:
+            continue
+        visited.add(id(item))
+        if isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list | tuple):
+            pending += item
+        elif not isinstance(item, bool):
+            yield str(item)
+
+
 class _TextSearch:
     """Looks for a piece of text, in any case, and reads a message that repeats only once."""
 
@@ -61,23 +86,7 @@ class _TextSearch:
         self._room = _MOST_REMEMBERED_CHARACTERS
 
     def finds(self, run: Run) -> bool:
-        pending: list[object] = [part for log in run.logs for part in (log.text, log.attributes)]
-        for step in run.steps:
-            if step.input is not None or step.output is not None or step.error:
-                pending += step.input, step.output, step.error
-        visited: set[int] = set()
-        while pending:
-            item = pending.pop()
-            if item is None or id(item) in visited:
-                continue
-            visited.add(id(item))
-            if isinstance(item, dict):
-                pending += item.values()
-            elif isinstance(item, list | tuple):
-                pending += item
-            elif not isinstance(item, bool) and self._is_in(str(item)):
-                return True
-        return False
+        return any(map(self._is_in, texts_in(searched_parts(run))))
 
     def _is_in(self, text: str) -> bool:
         if len(text) < _LONG_TEXT:
