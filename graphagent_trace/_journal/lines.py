@@ -15,8 +15,8 @@ from .._schema.step import Count
 
 JOURNAL_FORMAT = "graphagent-journal"
 PLAIN_VERSION = 1
-CONTENT_VERSION = 2
-"""The one that is written. It added the lines of content."""
+VERSION = 3
+"""The one that is written. Version 2 added the lines of content, and 3 their key ``then``."""
 
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -42,11 +42,12 @@ class LogRecord(msgspec.Struct, tag_field="kind", tag="log", gc=False):
 
 
 class ValueRecord(msgspec.Struct, tag_field="kind", tag="value", gc=False, omit_defaults=True):
-    """A piece of content. With ``extends``, it is that earlier list and then these items."""
+    """A piece of content. A list is the earlier list ``extends``, its items, and ``then``."""
 
     id: Count
     value: Any = msgspec.field(name="is")
     extends: Count | None = None
+    then: Count | None = None
 
 
 class OtherRecord(msgspec.Struct):
@@ -74,7 +75,7 @@ def is_journal(head: str) -> bool:
 
 
 def header_line(service: str | None) -> bytes:
-    return encode_line(Header(JOURNAL_FORMAT, CONTENT_VERSION, service))
+    return encode_line(Header(JOURNAL_FORMAT, VERSION, service))
 
 
 def own_header_line() -> bytes:

@@ -13,12 +13,12 @@ from .._model.run import Run, RunBuilder
 from .._readers.files import TraceFile, cause_of
 from .._schema.records import CONTENT_FIELDS, StepRecord
 from .lines import (
-    CONTENT_VERSION,
     JOURNAL_FORMAT,
     KNOWN_KINDS,
     MAX_LINE_BYTES,
     PLAIN_VERSION,
     VALUE_LINE_START,
+    VERSION,
     Header,
     LogRecord,
     OtherRecord,
@@ -30,8 +30,8 @@ from .lines import (
 from .lines import is_journal as is_journal
 from .values import LazyValueReader, LineSearch, ValueReader
 
-_KNOWN_VERSIONS = (PLAIN_VERSION, CONTENT_VERSION)
-_ASSUMED_HEADER = Header(JOURNAL_FORMAT, CONTENT_VERSION)
+_KNOWN_VERSIONS = range(PLAIN_VERSION, VERSION + 1)
+_ASSUMED_HEADER = Header(JOURNAL_FORMAT, VERSION)
 _MOST_UNKNOWN_KINDS = 8
 
 
@@ -240,7 +240,7 @@ class JournalFile:
         """A header starts the values afresh. A file has several if ``cat`` joined it."""
         self._header, self._section = header, (self.file.name, offset)
         self._service = None if header is None else header.service
-        self._has_content = header is not None and header.version == CONTENT_VERSION
+        self._has_content = header is not None and header.version in _KNOWN_VERSIONS[1:]
         self._too_new = header is not None and header.version not in _KNOWN_VERSIONS
         self.values = self._new_values() if self._has_content and self._wants_content else None
         self._search = LineSearch(self._text) if self._text else None

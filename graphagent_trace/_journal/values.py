@@ -1,12 +1,12 @@
 """How a journal's file holds content, both ways: each message and each long text once.
 
 A line of the kind ``value`` gives a piece of content a number. Later lines of the same file say
-``{"$": number}`` for it. A list that continues an earlier one names that list, and holds only its
-new items. A mapping of the user's whose only key is ``$`` is stored as ``{"$": [its value]}``.
+``{"$": number}`` for it. A list that starts or ends with an earlier one names that list, and holds
+only its other items. A user's mapping whose only key is ``$`` is stored as ``{"$": [its value]}``.
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -26,13 +26,16 @@ _SHARED_MAPPING_BYTES = 200
 # A client may move a mark, such as `cache_control`, along a history's last few messages. So the
 # start of a list, a multiple of this many items, is defined on its own for later lists to extend.
 _SETTLED_ITEMS = 8
+_HISTORY_ITEMS = 16  # fewer are cheaper to list again
 
 _ASCII = bytes(range(128))
-_NUMBER_USED = re.compile(rb'"(?:\$|extends)": ?(\d{1,19})')
+_NUMBER_USED = re.compile(rb'"(?:\$|extends|then)": ?(\d{1,19})')
 _NUMBER_GIVEN = re.compile(re.escape(VALUE_LINE_START) + rb"(\d{1,19})")
 
+Fingerprint = tuple[int, int]
 
-def fingerprint(value: Any) -> tuple[int, int]:
+
+def fingerprint(value: Any) -> Fingerprint:
     """128 bits that stand for plain data within this process.
 
     They are Python's own keyed hash. hashlib would let go of the GIL for each long message, and
@@ -89,7 +92,7 @@ class ValueWriter:
             return value
         if len(value) < (_SHARED_ITEMS_IN_A_MESSAGE if in_message else 1):
             return [self._stored(item, in_message) for item in value]
-        return self._shared_list(value)
+        return {REFERENCE: self._shared_list(value, list(map(fingerprint, value)))}
 
     def _field(self, value: Any, in_message: bool) -> Any:
         """Beside its messages, a request repeats mappings such as the schema of its output."""
@@ -107,25 +110,46 @@ class ValueWriter:
             self._define(key, value if isinstance(value, str) else self._stored(value, True))
         return {REFERENCE: self._numbers[key]}
 
-    def _shared_list(self, items: list[Any] | tuple[Any, ...]) -> dict[str, int]:
-        keys = list(map(fingerprint, items))
+    def _shared_list(
+        self, items: Sequence[Any], keys: list[Fingerprint], *, may_split: bool = True
+    ) -> int:
         starts = [("list", start) for start in accumulate(keys, _chained, initial=(0, 0))]
-        known = next((n for n in range(len(items), 0, -1) if starts[n] in self._numbers), 0)
-        settled = (len(items) // _SETTLED_ITEMS - 1) * _SETTLED_ITEMS
-        for length in (settled, len(items)):
-            if length > known:
-                new = [
-                    self._shared(item, key) if isinstance(item, dict) else self._stored(item, False)
-                    for item, key in zip(items[known:length], keys[known:length], strict=True)
-                ]
-                if starts[length] not in self._numbers:  # an item may hold an equal list
-                    self._define(starts[length], new, self._numbers.get(starts[known]))
-                known = length
-        return {REFERENCE: self._numbers[starts[-1]]}
 
-    def _define(self, key: Hashable, stored: Any, extends: int | None = None) -> None:
+        def extend(known: int, length: int, key: Hashable, then: int | None = None) -> None:
+            new = [
+                self._shared(item, its) if isinstance(item, dict) else self._stored(item, False)
+                for item, its in zip(items[known:length], keys[known:length], strict=True)
+            ]
+            if key not in self._numbers:  # an item may hold an equal list
+                self._define(key, new, self._numbers.get(starts[known]), then)
+
+        known = next((n for n in range(len(items), 0, -1) if starts[n] in self._numbers), 0)
+        if may_split and (split := self._history_start(keys, known)):
+            history = self._shared_list(items[split:], keys[split:], may_split=False)
+            extend(known, split, starts[-1], history)
+        else:
+            settled = (len(items) // _SETTLED_ITEMS - 1) * _SETTLED_ITEMS
+            for length in (settled, len(items)):
+                if length > known:
+                    extend(known, length, starts[length])
+                    known = length
+        return self._numbers[starts[-1]]
+
+    def _history_start(self, keys: list[Fingerprint], known: int) -> int | None:
+        """Where old messages follow a changed one, such as a system prompt that tells the time.
+
+        They are a list of their own, which the next call's can extend.
+        """
+        for start in range(known + 1, min(known + _SETTLED_ITEMS, len(keys) - _HISTORY_ITEMS)):
+            if all(key in self._numbers for key in keys[start : start + _HISTORY_ITEMS]):
+                return start
+        return None
+
+    def _define(
+        self, key: Hashable, stored: Any, extends: int | None = None, then: int | None = None
+    ) -> None:
         number = self._numbers[key] = len(self._numbers)
-        self._lines.append(encode_line(ValueRecord(number, stored, extends)))
+        self._lines.append(encode_line(ValueRecord(number, stored, extends, then)))
 
 
 class ValueReader:
@@ -138,12 +162,15 @@ class ValueReader:
     def add(self, line: bytes) -> None:
         """Take a line of the kind ``value``. Raises ValueError, as `resolve` does."""
         record, self._size = _decode_value(line), len(line)
-        earlier = None if record.extends is None else self._look_up(record.extends)
         value = self._resolved(record.value)
-        if record.extends is not None:
-            if not isinstance(earlier, list) or not isinstance(value, list):
+        if record.extends is not None or record.then is not None:
+            before, after = (
+                [] if number is None else self._look_up(number)
+                for number in (record.extends, record.then)
+            )
+            if not all(type(each) is list for each in (before, value, after)):
                 raise ValueError(f"value {record.id} extends what is no list")
-            value = earlier + value
+            value = before + value + after
         self._values[record.id] = value, self._size
 
     def resolve(self, stored: Any) -> Any:
@@ -233,7 +260,7 @@ class LineSearch:
 _decode_value = msgspec.json.Decoder(ValueRecord).decode
 
 
-def _chained(start: tuple[int, int], key: tuple[int, int]) -> tuple[int, int]:
+def _chained(start: Fingerprint, key: Fingerprint) -> Fingerprint:
     return fingerprint((start, key))
 
 

@@ -68,6 +68,23 @@ def test_a_long_history_grows_linearly_and_is_read_as_shared_messages(tmp_path):
     assert len(sent) == 80 * 81 and len(set(map(id, sent))) == 160
 
 
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize("turns_a_minute", [1, 3])
+def test_a_history_behind_a_clock_grows_linearly(tmp_path, place, turns_a_minute):
+    sizes = {}
+    for turns in (40, 120):
+        state, history = State(), [message("user", str(n)) for n in range(2 * turns + 2)]
+        with Journal(tmp_path / str(turns)) as journal, subscribe(journal), state.step("agent"):
+            for turn in range(turns):
+                sent = history[: 2 * turn + 2]
+                sent.insert(place, message("system", f"It is {turn // turns_a_minute}."))
+                with state.step("chat"):
+                    state.capture(input=sent)
+        sizes[turns] = len(stored(tmp_path / str(turns)))
+    assert sizes[120] < 3.1 * sizes[40]
+    assert list(load(tmp_path / "120")) == runs_of(state)
+
+
 KEYS = st.sampled_from(["$", "is", "extends", "role", "kind"])
 LEAVES = st.sampled_from([None, True, False, 0, 1, 1.0, "", "é\n", "long " * 10, '{"$":0}' * 9])
 VALUES = st.recursive(

@@ -50,7 +50,7 @@ def test_the_header_names_the_service_only_if_there_is_one(tmp_path, record, mon
 
     [file] = tmp_path.glob("plain/*.jsonl")
     header = json.loads(file.read_text().splitlines()[0])
-    assert header == {"format": "graphagent-journal", "version": 2}
+    assert header == {"format": "graphagent-journal", "version": 3}
     assert next(load(tmp_path / "named")).root.service == "shop"
 
 

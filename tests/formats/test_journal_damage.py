@@ -1,4 +1,4 @@
-"""Version 2 of the journal, later kinds of line, and what damage inside a folder costs."""
+"""Versions 2 and 3 of the journal, later kinds of line, and what damage inside a folder costs."""
 
 import json
 import os
@@ -31,6 +31,15 @@ def test_the_version_2_sample_still_reads():
     )
 
 
+def test_the_version_3_sample_still_reads():
+    [run] = load(ROOT / "tests/samples/journal-v3.jsonl")
+    history = [str(number) for number in range(18)]
+    assert [[one["content"] for one in step.input] for step in run.steps[1:]] == [
+        ["It is 9:00.", *history[:16]],
+        ["It is 9:01.", *history],
+    ]
+
+
 def test_an_unknown_kind_of_line_is_skipped_with_a_note(read):
     later = '{"kind":"check-point","run":"a"}\n' * 2
     with pytest.warns(UserWarning, match=":3: skipped lines of the kind 'check-point'") as caught:
@@ -54,11 +63,11 @@ def test_in_a_folder_a_bad_line_costs_only_itself(tmp_path, damage):
 
 def test_in_a_folder_a_headless_file_is_read_and_a_later_version_is_not(tmp_path):
     (tmp_path / "a.jsonl").write_text(journal_run("a"), "utf-8")
-    (tmp_path / "b.jsonl").write_text(HEADER.replace("1", "3") + journal_run("b") + "?\n", "utf-8")
+    (tmp_path / "b.jsonl").write_text(HEADER.replace("1", "4") + journal_run("b") + "?\n", "utf-8")
     with pytest.warns(UserWarning) as caught:
         assert [run.id for run in load(tmp_path)] == ["a"]
     missing, unknown = (str(warning.message) for warning in caught)
-    assert "header, is missing" in missing and "version 3 is unknown" in unknown
+    assert "header, is missing" in missing and "version 4 is unknown" in unknown
 
 
 def test_a_step_whose_message_is_missing_is_kept_without_it(tmp_path):

@@ -47,7 +47,7 @@ def test_files_joined_by_cat_keep_their_services(read):
         (b'{"kind":"node","attributes":{"a":' + b"[" * 100_000 + b"\n", "nested too deeply"),
         (journal_line("b", 1, kind="a\nb"), "'a b' - at `..kind`$"),
         (journal_line("b", 1, status="x" * 5000), "'x{50,99}…x{50,99}' - at"),
-        (HEADER.replace("1", "3"), "version 3 is unknown; upgrade"),
+        (HEADER.replace("1", "4"), "version 4 is unknown; upgrade"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
