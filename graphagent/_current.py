@@ -33,7 +33,7 @@ _AFTER_AWAIT = 3  # in the two low bits of RESUME's argument
 
 _blocks_by_frame: dict[FrameType, list[RunningStep]] = {}
 _step_of_current_span: Callable[[], RunningStep | None] | None = None
-_serves_other_runs: Callable[[RunningStep | None], bool] | None = None
+_task_checks: list[Callable[[RunningStep | None], bool]] = []
 _begin_deferred: Callable[[RunningStep | None], RunningStep | None] | None = None
 
 
@@ -43,10 +43,13 @@ def follow_spans(step_of_current_span: Callable[[], RunningStep | None] | None) 
     _step_of_current_span = step_of_current_span
 
 
-def check_tasks(serves_other_runs: Callable[[RunningStep | None], bool] | None) -> None:
-    """Have each look-up of the current step ask whether the caller must leave that step's run."""
-    global _serves_other_runs
-    _serves_other_runs = serves_other_runs
+def check_tasks(serves_other_runs: Callable[[RunningStep | None], bool]) -> Callable[[], None]:
+    """Have each look-up of the current step ask whether the caller must leave that step's run.
+
+    Returns what undoes this.
+    """
+    _task_checks.append(serves_other_runs)
+    return lambda: _task_checks.remove(serves_other_runs)
 
 
 def defer_steps(begin_deferred: Callable[[RunningStep | None], RunningStep | None] | None) -> None:
@@ -75,9 +78,10 @@ def current_step() -> RunningStep | None:
         step = _inner_of(step, span)
     if step is not None and step.run.id in runs_left():
         return None
-    if _serves_other_runs is not None and _serves_other_runs(step):
-        _leave(step)
-        return None
+    for serves_other_runs in _task_checks:
+        if serves_other_runs(step):
+            _leave(step)
+            return None
     return step
 
 

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, ModuleType
 
-from graphagent._adapting import RunningStep, reraise_if_from_signal, set_watcher
+from graphagent._adapting import RunningStep, check_tasks, reraise_if_from_signal, set_watcher
 
+from ..support.batches import note_senders_in_threads
 from ..support.patcher import Patcher
 from ..support.setup import Setup
 from .futures import patch_joins
@@ -22,6 +23,7 @@ from .holding import time_collections
 from .libraries import LIBRARIES
 from .locks import patch_locks
 from .loops import patch_asyncio_loop, patch_uvloop
+from .ownership import serves_other_runs
 from .queues import patch_queues
 from .threads import patch_threads
 from .watcher import step_ends, step_starts
@@ -42,6 +44,8 @@ class Runtime:
     def start(self) -> None:
         for patch in (patch_asyncio_loop, patch_joins, patch_queues, patch_locks, patch_threads):
             patch(self._setup)
+        note_senders_in_threads(self._setup)
+        self._setup.on_stop(check_tasks(serves_other_runs))
         time_collections(self._setup)
         for name, patch_library in {"uvloop": patch_uvloop, **LIBRARIES}.items():
             self._setup.when_imported(name, partial(_patch_library, name, patch_library))

@@ -8,6 +8,8 @@ from time import perf_counter_ns as clock
 from types import ModuleType
 from typing import Any
 
+from graphagent._adapting import current_step
+
 from ..support.patcher import Function, Patcher
 from .frontier import NOTHING
 from .futures import Future, Task
@@ -217,6 +219,8 @@ def _knows_when_due(call_later: Function) -> Function:
 
 def _makes_our_tasks(create_task: Function) -> Function:
     def create(loop: Any, coro: Any, **options: Any) -> Any:
+        if len(current_strand().open) <= 1:
+            current_step()  # a batcher leaves its run here, before its context is copied
         if loop.get_task_factory() or loop.is_closed() or asyncio.Task is not _PLAIN_TASK:
             return create_task(loop, coro, **options)
         if options.get("eager_start"):

@@ -1,8 +1,8 @@
 """Keeps one user's work out of another's run.
 
 A task or thread is in the run during which it started. That is wrong for a worker that goes on to
-serve other runs, so one that takes another run's item from a queue leaves its own run. It joins no
-other, since it may be gathering a batch from several.
+serve other runs, so one that takes another run's item from a queue, or holds another run's job,
+leaves its own run. It joins no other, since it may be gathering a batch from several.
 
 Queues also lend connections and tokens, and bring replies. Taking those changes nothing.
 """
@@ -21,6 +21,7 @@ from graphagent._adapting import (
     runs_left,
 )
 
+from ..support.batches import holds_jobs_of_others, is_asking, outermost
 from ..support.patcher import Function, Patcher
 from .strands import Strand, current_strand
 from .wrappers import attached
@@ -53,7 +54,7 @@ class Senders:
     def note_maker(self) -> None:
         step = current_step()
         self.maker, self.made_ns = current_strand().key, clock()
-        self.made_in = None if step is None else _outermost(step).run.id
+        self.made_in = None if step is None else outermost(step).run.id
 
     def put(self, item: object) -> None:
         self.items += 1
@@ -62,7 +63,7 @@ class Senders:
         if strand.taker is not None and strand.taker.gives_back(self, item):
             self.is_pool = True
         if (step := current_step()) is not None:
-            run = _outermost(step).run.id
+            run = outermost(step).run.id
             self.run = run if self.run in (None, run) else _SEVERAL
         elif runs_left():
             self.run = _SEVERAL
@@ -78,7 +79,7 @@ class Senders:
     def judge(self, item: object) -> None:
         step = current_step()
         if step is not None and not _is_never_work(item):
-            receive((id(item), self, self._has_others_than(_outermost(step))))
+            receive((id(item), self, self._has_others_than(outermost(step))))
 
     def _has_others_than(self, step: RunningStep) -> bool:
         run = step.run
@@ -160,16 +161,25 @@ def _may_be_working_for_others(strand: Strand, serves: bool, senders: Senders) -
     return serves or not (senders.is_pool or strand.open)
 
 
+def serves_other_runs(step: RunningStep | None) -> bool:
+    """Whether the caller only inherited this step's run, and now holds a job of another's."""
+    if step is None or step.run.is_alone() or is_asking():
+        return False
+    strand = current_strand()
+    if strand.left_run == step.run.id:
+        return True
+    # A worker's own function may be a step, but what is deeper has been judged on the way in.
+    if strand.open and (len(strand.open) > 1 or step.parent is None or step.kind == "node"):
+        return False
+    if holds_jobs_of_others(step):
+        strand.left_run = step.run.id
+    return strand.left_run == step.run.id
+
+
 def taken_by(strand: Strand, result: object) -> Taken | None:
     """If a helper's result is what it took, as in ``wait_for(jobs.get())``, it took it for us."""
     latest = None if strand.taker is None else strand.taker.latest
     return latest if latest is not None and latest[0] == id(result) else None
-
-
-def _outermost(step: RunningStep) -> RunningStep:
-    while step.run.caller is not None:
-        step = step.run.caller
-    return step
 
 
 def _is_never_work(item: object) -> bool:

@@ -51,6 +51,7 @@ class Strand:
         free_slot: A slot that it got without queueing, for the step that it is about to start.
         sent_ns: When it last put something in a queue.
         taker: What it has taken from queues.
+        left_run: The id of the run that it left, since it held jobs of other runs.
         waiting: Takes its news while it is inside a wait of a known kind.
     """
 
@@ -62,6 +63,7 @@ class Strand:
         "inherited",
         "key",
         "last",
+        "left_run",
         "open",
         "paused_ns",
         "sent_ns",
@@ -82,6 +84,7 @@ class Strand:
         self.free_slot: Slot | None = None
         self.waiting: Waiting | None = None
         self.taker: Taker | None = None
+        self.left_run: str | None = None
         self.turn_ns = self.paused_ns = self.charged_ns = self.due_ns = self.sent_ns = 0
 
     def news(self) -> News:

@@ -83,6 +83,7 @@ class Job:
         self.function = function
         self.strand = Strand(submitter.frontier, submitter.step)
         self.step = current_step()
+        self.strand.left_run = submitter.left_run  # `to_thread` has already copied the context
         self.group_news = group_news_of(pool)
         self.resource = resource_of(pool, "ThreadPoolExecutor", pool._max_workers)
         self.pool_was_full = len(pool._threads) >= pool._max_workers

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from graphagent._adapting import RunningStep, check_tasks
 
+from .batches import holds_jobs_of_others, is_asking
 from .setup import Setup
 
 _first_runs: WeakKeyDictionary[object, str | None] = WeakKeyDictionary()
@@ -54,17 +55,20 @@ def _within_reach(code: CodeType, scope: Mapping[str, Any], values: list[Any]) -
 
 def install(setup: Setup) -> None:
     """For ``runtime=False``, under which tasks still inherit the current step."""
-    check_tasks(_serves_other_runs)
-    setup.on_stop(partial(check_tasks, None))
+    setup.on_stop(check_tasks(_serves_other_runs))
 
 
 def _serves_other_runs(step: RunningStep | None) -> bool:
     task = asyncio._get_running_loop() and asyncio.current_task()
     frame = getattr(task and task.get_coro(), "cr_frame", None)
-    if frame is None or not _gets(code := frame.f_code):
+    if frame is None or is_asking():
         return False
     inherited = _first_runs.setdefault(task, None if step is None else step.run.id)
     if step is None or step.run.id != inherited or step.run.is_alone():
+        return False
+    if holds_jobs_of_others(step):
+        return True
+    if not _gets(code := frame.f_code):
         return False
     # A queue that it was given, or that it made, is the run's own unless a global holds it too.
     shared = list(map(id, frame.f_globals.copy().values()))
