@@ -1,5 +1,6 @@
 """The journal: runs on disk, whole up to the last moments before a crash."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ class Journal(Destination):
     Args:
         directory: Made on first use.
         max_bytes: Past this size of the folder's journal files, the oldest are removed.
+        keep_days: Runs and scores are removed this long after they were stored.
         sample: Says of each ended run whether to keep it.
         redact: Rewrites content, errors, logs, and the text in attributes, tags and scores.
     """
@@ -63,21 +65,25 @@ class Journal(Destination):
         directory: str | os.PathLike[str] = ".graphagent",
         *,
         max_bytes: int | None = None,
+        keep_days: float | None = None,
         sample: Sample | None = None,
         redact: Redact | None = None,
     ) -> None:
         if max_bytes is not None and not max_bytes >= LEAST_MAX_BYTES:
             raise ValueError(f"max_bytes must be >= {LEAST_MAX_BYTES}, not {max_bytes!r}")
+        if keep_days is not None and not 0 < keep_days < math.inf:
+            raise ValueError(f"keep_days must be a number above 0, not {keep_days!r}")
         folder = Path(directory).absolute()  # the program may change its working directory
-        self._folder, self._max_bytes = folder, max_bytes
+        self._folder, self._max_bytes, self._keep_days = folder, max_bytes, keep_days
         super().__init__(f"Journal {folder}", Path(os.path.realpath(folder)), sample, redact)
-        self._options = {"directory": folder, "max_bytes": max_bytes}
+        self._options = {"directory": folder, "max_bytes": max_bytes, "keep_days": keep_days}
         self._options |= {"sample": sample, "redact": redact}
         # Any Journal on the folder may store a run, so the lowest limit holds for all.
         journals = [each for each in self._shared.members if isinstance(each, Journal)]
         lowest = min(filter(None, (each._max_bytes for each in journals)), default=None)
+        shortest = min(filter(None, (each._keep_days for each in journals)), default=None)
         for journal in journals:
-            journal._max_bytes = lowest
+            journal._max_bytes, journal._keep_days = lowest, shortest
 
     def score(
         self,
@@ -107,11 +113,11 @@ class Journal(Destination):
         self._starts: OpenSteps = {}  # redacted, so that each is redacted once
 
     def _start_writer(self) -> None:
-        self._writers_max_bytes = limit = self._max_bytes
-        self._writer: JournalWriter = FolderWriter(self._folder, limit, self._ledger)
+        self._writers_limits = limits = self._max_bytes, self._keep_days
+        self._writer: JournalWriter = FolderWriter(self._folder, *limits, self._ledger)
 
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
-        if self._writers_max_bytes != self._max_bytes:
+        if self._writers_limits != (self._max_bytes, self._keep_days):
             self._start_writer()
         known = self._starts
         self._starts = {k: known.get(k) or self._start(step) for k, step in open_steps.items()}

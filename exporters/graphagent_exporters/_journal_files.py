@@ -27,11 +27,15 @@ WRITE_BYTES = 2**20
 class FolderWriter:
     """A `JournalWriter`. Each file holds all that its lines need, so that it reads alone."""
 
-    def __init__(self, folder: Path, max_bytes: int | None, ledger: Ledger) -> None:
+    def __init__(
+        self, folder: Path, max_bytes: int | None, keep_days: float | None, ledger: Ledger
+    ) -> None:
         service = os.fsencode(os.environ.get("OTEL_SERVICE_NAME", "")).decode(errors="replace")
         self._folder = folder
         self._ledger = ledger
-        self._files = RotatingFiles(folder, max_bytes, header_line(service or None) + b"\n")
+        self._files = RotatingFiles(
+            folder, max_bytes, header_line(service or None) + b"\n", keep_days=keep_days
+        )
         self._write_bytes = int(min(WRITE_BYTES, self._files.file_bytes // 4))
         self._content_bytes = math.inf if max_bytes is None else max_bytes // 4
         self._begin_file()

@@ -39,6 +39,7 @@ from .._terminal import printable
 )
 @click.option("--subprocesses", is_flag=True, help="Trace the Python programs that it starts too.")
 @click.option("--max-bytes", metavar="N", type=int, help="Keep the journal within this size.")
+@click.option("--keep-days", metavar="N", type=float, help="Remove runs that are older than this.")
 @click.option("--redact", metavar="MODULE:FUNCTION", help="Pass all free text through this first.")
 @click.option(
     "-m", "is_module", is_flag=True, help="SCRIPT is a module's name, as for `python -m`."
@@ -63,7 +64,7 @@ def command(
     settings = Settings(runtime=not no_runtime, import_folders=list(map(str, folders)), **options)
     try:
         # A bad option must stop us before the program starts. No others are worth the imports.
-        if settings.otlp is not None or settings.max_bytes is not None:
+        if (settings.otlp, settings.max_bytes, settings.keep_days) != (None, None, None):
             settings.destinations()
     except ValueError as error:
         raise click.UsageError(printable(str(error))) from None

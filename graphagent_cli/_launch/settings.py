@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     runtime: bool
     propagate: list[str] | None
     max_bytes: int | None
+    keep_days: float | None
     redact: str | None
     tags: dict[str, str]
     subprocesses: bool
@@ -37,7 +38,9 @@ class Settings(NamedTuple):
         """By what the summary calls them. None opens anything until it is used."""
         import graphagent_exporters as exporters
 
-        journal = exporters.Journal(self.journal, max_bytes=self.max_bytes, redact=redact)
+        journal = exporters.Journal(
+            self.journal, max_bytes=self.max_bytes, keep_days=self.keep_days, redact=redact
+        )
         named: dict[str, Journal | OtlpExporter] = {"journal": journal}
         if self.otlp is not None:
             named["collector"] = exporters.OtlpExporter(self.otlp, redact=redact)

@@ -18,6 +18,8 @@ from .._files import replace_file
 RUN_FILE = re.compile(r"([a-z]+-|)\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d{8,}\.jsonl")
 """The name of a writer's file. The group is the prefix of its kind."""
 
+INDEX_NAME = ".index.sqlite"
+
 _LARGE_INDEX = ".index-is-large"  # holds the share of the files' size that proved too little
 _LEAST_INDEX_BYTES = 2**19
 _MOST_HEADER_BYTES = 2**12
@@ -35,6 +37,11 @@ def with_limit(header: bytes, max_bytes: int | None) -> bytes:
 
 def room_for_runs(folder: Path, max_bytes: int) -> int:
     return max_bytes * 3 // 4 if _number_in(folder / _LARGE_INDEX) is not None else max_bytes
+
+
+def remove_index(path: Path) -> None:
+    for suffix in ("-journal", "-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 class IndexRoom(NamedTuple):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._files import make_folder, owner_only
 from .budget import RUN_FILE, room_for_runs, with_limit
+from .retention import Retention, file_seconds
 from .scores import is_score_file
 
 FILE_BYTES = 64 * 2**20
@@ -25,6 +26,7 @@ class RotatingFiles:
 
     Args:
         header: The line that begins each file.
+        keep_days: How long the folder's files of every kind are kept.
         prefix: Begins the names of this kind of file.
         durable: Whether a write waits until the disk has it.
     """
@@ -35,12 +37,15 @@ class RotatingFiles:
         max_bytes: int | None,
         header: bytes,
         *,
+        keep_days: float | None = None,
         prefix: str = "",
         durable: bool = False,
     ) -> None:
         self.file_bytes = FILE_BYTES if max_bytes is None else min(FILE_BYTES, max_bytes // 8)
         self._folder = folder
         self._max_bytes = max_bytes
+        self._retention = None if keep_days is None else Retention(folder, keep_days)
+        self._file_seconds, self._began_at = file_seconds(keep_days), 0.0
         self._header = with_limit(header, max_bytes)
         self._prefix = prefix
         self._durable = durable
@@ -49,8 +54,9 @@ class RotatingFiles:
         self._number = self._size = self._room_in_folder = 0
 
     def rotate(self, coming: int = 0) -> bool:
-        """End the file if it has no room for more. Returns whether the next write begins one."""
-        if self._size + coming >= self.file_bytes:
+        """End the file if it is full or old. Returns whether the next write begins one."""
+        is_old = time.time() - self._began_at >= self._file_seconds
+        if is_old or self._size + coming >= self.file_bytes:
             self.end_file()
         return not self._size
 
@@ -65,10 +71,12 @@ class RotatingFiles:
         """
         size, self._size = self._size, 0  # unless this write succeeds, the next begins a file
         if not size:
-            self._number += 1
+            self._number, self._began_at = self._number + 1, time.time()
             lines = self._header + lines
             make_folder(self._folder)
         path = self._folder / f"{self._writer}-{self._number:08d}.jsonl"
+        if self._retention is not None:
+            self._retention.remove_expired()
         self._make_room(len(lines), path)
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
         try:

@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from .._analysis.summary import RunSummary
-from .._journal.budget import IndexRoom
+from .._journal.budget import INDEX_NAME, IndexRoom, remove_index
 from .._model.run import Run
 from .._query.filters import EVERY_RUN, Query
 from .copies import part_with_id
 from .index_places import LocationReader, RunLocation, SourcePaths, may_hold, runs_in_span_files
 from .index_reads import Rows
 from .index_tables import (
-    INDEX_NAME,
     JOURNAL,
     PAGE_BYTES,
     SPANS,
@@ -29,7 +28,6 @@ from .index_tables import (
     connect_index,
     is_built,
     is_damage,
-    remove_index,
     stored_summary,
     transaction,
 )

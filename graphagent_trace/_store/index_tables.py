@@ -16,6 +16,7 @@ import msgspec
 from .._analysis.summary import RunSummary
 from .._analysis.usage.spend import Calls
 from .._files import owner_only
+from .._journal.budget import INDEX_NAME
 from .._journal.scores import ScoreValue
 from .._model.run import Run
 from .._query.fields import COMMON_FIELDS, NUMBER_COLUMNS, Fact, Value, number_of
@@ -24,7 +25,6 @@ from .rows import rows_of
 
 T = TypeVar("T")
 
-INDEX_NAME = ".index.sqlite"
 INDEX_VERSION = 5
 LOCK_SECONDS = 1.0
 PAGE_BYTES = 16384
@@ -119,11 +119,6 @@ def is_built(folder: Path) -> bool:
     with suppress(OSError):
         return (folder / INDEX_NAME).stat().st_size > 0
     return False
-
-
-def remove_index(path: Path) -> None:
-    for suffix in ("-journal", "-wal", "-shm", ""):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 def _version_of(db: sqlite3.Connection) -> int:
