@@ -20,7 +20,12 @@ from graphagent._adapting import (
     UNPLACED_CALLS,
 )
 
-from .._schema.foreign_spans import score_of
+from .._schema.conventions import (
+    EVALUATION_EVENT,
+    EVALUATION_LABEL,
+    EVALUATION_NAME,
+    EVALUATION_VALUE,
+)
 from .._schema.records import CONTENT_FIELDS, StepRecord, record_of, step_from_record
 from .._schema.step import Step as Step
 from .._schema.step import Wait as Wait
@@ -197,7 +202,14 @@ class RunBuilder:
 
 def logged_scores(logs: Iterable[Log]) -> dict[str, bool | float | str]:
     """The latest result of each evaluator, among logs that are in time order."""
-    return dict(score for log in logs if (score := score_of(log.text, log.attributes)))
+    scores: dict[str, bool | float | str] = {}
+    for result in (log.attributes for log in logs if log.text == EVALUATION_EVENT):
+        name, value = result.get(EVALUATION_NAME), result.get(EVALUATION_VALUE)
+        if not isinstance(value, int | float):
+            value = result.get(EVALUATION_LABEL)
+        if name and isinstance(name, str) and isinstance(value, int | float | str):
+            scores[name] = value
+    return scores
 
 
 def missing_root(start_ns: int) -> Step:

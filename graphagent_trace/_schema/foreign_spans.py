@@ -101,18 +101,6 @@ def log_of(event: Event, content: bool = False) -> Event | None:
     return Event(event.time_ns, event.name, attributes)
 
 
-def score_of(text: str, attributes: Mapping[str, Any]) -> tuple[str, bool | float | str] | None:
-    """The name and the value of the score that a log gives, if it is an evaluator's result."""
-    if text != EVALUATION_EVENT:
-        return None
-    name, value = attributes.get(EVALUATION_NAME), attributes.get(EVALUATION_VALUE)
-    if not isinstance(value, int | float):
-        value = attributes.get(EVALUATION_LABEL)
-    if name and isinstance(name, str) and isinstance(value, int | float | str):
-        return name, value
-    return None
-
-
 def _last_exception(events: Sequence[Event]) -> Event | None:
     """The event that tells why a failed span did. Earlier exceptions were survived."""
     for event in reversed(events):

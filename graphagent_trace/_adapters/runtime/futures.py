@@ -22,25 +22,28 @@ def news_of(future: Any) -> News | None:
 
 
 def _hear_from(future: Any) -> None:
-    if news := news_of(future):
-        current_strand().hear(news)
-        strand = getattr(future, "_graphagent_strand", None)
-        if strand is None:
-            pass_on_item(future)
-        elif strand.taker is not None and (taken := taken_by(strand, future._result)):
+    strand = getattr(future, "_graphagent_strand", None)
+    if strand is None:
+        hear_settler(future)
+    else:
+        current_strand().hear(strand.news())
+        if strand.taker is not None and (taken := taken_by(strand, future._result)):
             receive(taken)
 
 
-def note_outcome(future: Any, outcome: object) -> None:
-    """Remember if the outcome is an item that the calling strand took from a queue."""
+def note_settler(future: Any, outcome: object) -> None:
+    """Leave the caller's news on a future, and whether the outcome is an item that it took."""
     strand = current_strand()
+    future._graphagent_news = strand.news()
     if strand.taker is not None:
         future._graphagent_taken = taken_by(strand, outcome)
 
 
-def pass_on_item(future: Any) -> None:
-    if taken := getattr(future, "_graphagent_taken", None):
-        receive(taken)
+def hear_settler(future: Any) -> None:
+    if news := getattr(future, "_graphagent_news", None):
+        current_strand().hear(news)
+        if taken := getattr(future, "_graphagent_taken", None):
+            receive(taken)
 
 
 class OutcomeReader:
@@ -70,8 +73,7 @@ def _await(future: Any) -> Any:
 def _settles(method: Function) -> Function:
     def settle(future: Any, outcome: Any, /) -> None:
         method(future, outcome)
-        future._graphagent_news = current_strand().news()
-        note_outcome(future, outcome)
+        note_settler(future, outcome)
 
     return settle
 

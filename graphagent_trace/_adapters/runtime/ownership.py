@@ -27,6 +27,7 @@ from .strands import Strand, current_strand
 from .wrappers import attached
 
 QUEUES_REMEMBERED = 64
+_SENDERS = "_graphagent_senders"
 _SEVERAL = "several runs"
 _SIGNALS = (type(None), bool, object)
 
@@ -78,15 +79,12 @@ class Senders:
 
     def judge(self, item: object) -> None:
         step = current_step()
-        if step is not None and not _is_never_work(item):
-            receive((id(item), self, self._has_others_than(outermost(step))))
-
-    def _has_others_than(self, step: RunningStep) -> bool:
-        run = step.run
-        if self.run not in (None, run.id):
-            return True
+        if step is None or _is_never_work(type(item)):
+            return
+        run = outermost(step).run
         # A run's own input may come from outside it: before it starts, or by I/O callbacks.
-        return self.outside_ns > run.started_ns and self.made_in != run.id
+        is_from_outside = self.outside_ns > run.started_ns and self.made_in != run.id
+        receive((id(item), self, is_from_outside or self.run not in (None, run.id)))
 
 
 Taken = tuple[int, Senders, bool]
@@ -182,27 +180,26 @@ def taken_by(strand: Strand, result: object) -> Taken | None:
     return latest if latest is not None and latest[0] == id(result) else None
 
 
-def _is_never_work(item: object) -> bool:
+def _is_never_work(kind: type) -> bool:
     """Database and HTTP clients keep connections in queues, and give them back in other tasks."""
-    return type(item) in _SIGNALS or "Connection" in type(item).__name__
+    return kind in _SIGNALS or "Connection" in kind.__name__
 
 
-def _senders_of(box: Any) -> Senders:
-    senders: Senders | None = vars(box).get("_graphagent_senders")
-    return senders or attached(box, "_graphagent_senders", lambda: Senders(box.qsize()))
+def _meet_older_queue(box: Any) -> Senders:
+    return attached(box, _SENDERS, lambda: Senders(box.qsize()))
 
 
 def _notes_maker(init: Function) -> Function:
     def initialize(box: Any, *args: Any, **kwargs: Any) -> None:
         init(box, *args, **kwargs)
-        attached(box, "_graphagent_senders", Senders).note_maker()
+        attached(box, _SENDERS, Senders).note_maker()
 
     return initialize
 
 
 def _notes_sender(put: Function) -> Function:
     def put_as_sender(box: Any, item: object, *args: Any, **kwargs: Any) -> None:
-        senders = _senders_of(box)
+        senders = box.__dict__.get(_SENDERS) or _meet_older_queue(box)
         senders.put(item)  # first, since another thread may take the item at once
         try:
             put(box, item, *args, **kwargs)
@@ -215,7 +212,7 @@ def _notes_sender(put: Function) -> Function:
 
 def _judges_item(get: Function) -> Function:
     def get_and_judge(box: Any, *args: Any, **kwargs: Any) -> Any:
-        senders = _senders_of(box)
+        senders = box.__dict__.get(_SENDERS) or _meet_older_queue(box)
         item = get(box, *args, **kwargs)
         senders.took(item)
         return item

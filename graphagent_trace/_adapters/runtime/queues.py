@@ -7,8 +7,7 @@ from typing import Any
 
 from ..support.patcher import Function, Patcher, Wrap
 from .ownership import patch_simple_queue, watch_senders
-from .steps import Resource
-from .strands import News, current_strand
+from .strands import News, Waiting, current_strand
 from .wrappers import a_result, attached, awaits, blocks, group_news_of, reports, resource_of
 
 
@@ -77,8 +76,24 @@ def _hears_stamp(items: str) -> Wrap:
     return wrap
 
 
-def _room_in(self: Any) -> Resource:
-    return resource_of(self, "Queue", self.maxsize)
+def _awaits_room(put: Function) -> Function:
+    async def put_when_room(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.maxsize <= 0:
+            return await put(self, *args, **kwargs)
+        with Waiting(resource_of(self, "Queue", self.maxsize)):
+            return await put(self, *args, **kwargs)
+
+    return put_when_room
+
+
+def _blocks_for_room(put: Function) -> Function:
+    def put_when_room(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.maxsize <= 0:
+            return put(self, *args, **kwargs)
+        with Waiting(resource_of(self, "Queue", self.maxsize)):
+            return put(self, *args, **kwargs)
+
+    return put_when_room
 
 
 def _joins_tasks(join: Function) -> Function:
@@ -98,9 +113,9 @@ def _joins_threads(join: Function) -> Function:
 
 
 def patch_queues(patcher: Patcher) -> None:
-    for module, items, waits, joins in (
-        (asyncio, "_queue", awaits, _joins_tasks),
-        (queue, "queue", blocks, _joins_threads),
+    for module, items, waits, waits_for_room, joins in (
+        (asyncio, "_queue", awaits, _awaits_room, _joins_tasks),
+        (queue, "queue", blocks, _blocks_for_room, _joins_threads),
     ):
         stores = {module.Queue: InOrder, module.LifoQueue: LastFirst, module.PriorityQueue: ByItem}
         for queue_type, store in stores.items():
@@ -108,7 +123,7 @@ def patch_queues(patcher: Patcher) -> None:
             patcher.wrap(queue_type, "_get", _hears_stamp(items))
         # A getter may be woken for one item and take another, so only the item's news counts.
         patcher.wrap(module.Queue, "get", waits(a_result))
-        patcher.wrap(module.Queue, "put", waits(_room_in))
+        patcher.wrap(module.Queue, "put", waits_for_room)
         patcher.wrap(module.Queue, "task_done", reports)
         patcher.wrap(module.Queue, "join", joins)
     watch_senders(patcher, asyncio.Queue, "put_nowait", "get_nowait")

@@ -94,8 +94,8 @@ class Strand:
         """Take in news. ``since_ns`` says that the strand was asleep until the news woke it."""
         if self.waiting is not None:
             self.waiting.take(news, woke=since_ns != 0)
-        elif news[SENDER] != self.key:
-            self.learn(frontier_of(news), since_ns, until_ns)
+        elif news[SENDER] != self.key and (frontier := frontier_of(news)) is not self.frontier:
+            self.learn(frontier, since_ns, until_ns)
 
     def learn(self, frontier: Frontier, since_ns: int = 0, until_ns: int = 0) -> None:
         before = self.frontier
@@ -224,6 +224,8 @@ class Waiting:
         strand.waiting = None
         if self.run is not None:
             del self.run.asking[strand.key]
+        if self.news is NO_NEWS:
+            return
         if self.resource is not None and self.was_woken:
             giver = None if failure else giver_in(self.news, self.since_ns)
             strand.queued(self.resource, self.since_ns, clock(), giver)

@@ -15,7 +15,7 @@ from graphagent._adapting import current_step, make_current, restore_current
 
 from ..support.consumers import function_consumes
 from ..support.patcher import Function, Patcher
-from .futures import hear_all, note_outcome, pass_on_item
+from .futures import hear_all, hear_settler, note_settler
 from .ownership import PlainSimpleQueue
 from .strands import Strand, current_strand, local
 from .wrappers import group_news_of, resource_of
@@ -134,8 +134,8 @@ def _hears_jobs(shutdown: Function) -> Function:
 
 def _settles(settle: Function) -> Function:
     def settle_with_news(future: Any, *args: Any, **kwargs: Any) -> None:
-        vars(future).setdefault("_graphagent_news", current_strand().news())
-        note_outcome(future, args[0] if args else None)
+        if "_graphagent_news" not in vars(future):
+            note_settler(future, args[0] if args else None)
         settle(future, *args, **kwargs)
 
     return settle_with_news
@@ -146,9 +146,7 @@ def _reads(read: Function) -> Function:
         try:
             return read(future, timeout)
         finally:
-            if news := vars(future).get("_graphagent_news"):
-                current_strand().hear(news)
-                pass_on_item(future)
+            hear_settler(future)
             del future  # or it would be in a cycle with its exception
 
     return read_and_hear

@@ -9,12 +9,11 @@ from graphagent._adapting import follow_spans
 
 from ..support.setup import Setup
 from .private import PrivateTracer, without_private_span
-from .steps import SpanStep, count_hidden_span, step_of_current_span
+from .steps import SpanStep, count_hidden_span
 
 
 def install(setup: Setup) -> None:
     SpanStep.setup = setup
-    follow_spans(step_of_current_span)
     setup.on_stop(lambda: follow_spans(None))
     _stand_in_for_a_missing_provider(setup)
     setup.when_imported("opentelemetry.sdk.trace", _watch_the_sdk)

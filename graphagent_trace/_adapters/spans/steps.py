@@ -19,6 +19,7 @@ from graphagent._adapting import (
     MIRRORS_SPAN,
     RunningStep,
     current_step,
+    follow_spans,
     logger,
     plain_error,
     plain_text,
@@ -88,6 +89,8 @@ class SpanStep:
         self._target = target
         self._ended = False
         self._exception_at_start = id(sys.exception())  # clean-up code is not itself cancelled
+        # Only from the first span on, since many programs import OpenTelemetry and make none.
+        follow_spans(step_of_current_span)
 
     @staticmethod
     def step_of(span: object) -> RunningStep | None:
