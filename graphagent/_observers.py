@@ -14,6 +14,27 @@ from ._signals import reraise_if_from_signal
 
 logger = logging.getLogger("graphagent")
 
+
+def _hide_credentials(record: logging.LogRecord) -> bool:
+    """Our warnings quote the program's errors, and logs go to many more readers than a run."""
+    try:
+        from ._credentials import hide_in_prose  # its patterns take a while to compile
+
+        message = record.getMessage()
+    except Exception:  # the interpreter is exiting, or an argument cannot be shown
+        record.args, record.exc_info = (), None
+        return True
+    if (hidden := hide_in_prose(message)) != message:
+        record.msg, record.args = hidden, ()
+    if record.exc_info:
+        stack = logging.Formatter().formatException(record.exc_info)
+        if (hidden := hide_in_prose(stack)) != stack:
+            record.exc_info, record.exc_text = None, hidden
+    return True
+
+
+logger.addFilter(_hide_credentials)
+
 T = TypeVar("T")
 Metadata = dict[str, Any]
 Entry = tuple[float, str, Metadata]

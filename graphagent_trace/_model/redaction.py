@@ -43,6 +43,19 @@ def without_credentials(run: Run) -> Run:
     return Redactor().run(run)
 
 
+def with_safe_labels(run: Run) -> Run:
+    """The run with no credential in what lists and statistics show: names, errors and tags.
+
+    That is far quicker than a search of its content, which each view makes for itself.
+    """
+    hide, steps = CredentialFilter().hide, run.steps
+    names = {step.node for step in steps}
+    if any(step.error for step in steps) or any(hide(name) is not name for name in names):
+        steps = tuple(replace(s, node=hide(s.node), error=hide(s.error)) for s in steps)
+    tags = hide(run.tags)
+    return run if steps is run.steps and tags is run.tags else replace(run, steps=steps, tags=tags)
+
+
 class Redactor:
     """Hides credentials, and then applies each of the user's functions, if there are any.
 

@@ -22,6 +22,7 @@ from .._journal.places import Tail
 from .._journal.reading import OpenRuns, PlacedRun, is_journal
 from .._journal.received import holds_received, received_pieces
 from .._journal.scores import Score, is_score_file, read_scores, scores_after
+from .._model.redaction import with_safe_labels
 from .._model.run import Run
 from .._query.fields import SCORE, TRACE, score_facts
 from .._readers.compression import GZIP, ZSTD
@@ -346,7 +347,7 @@ class Updater:
     def _add_run(self, origin: int, unit: str, run: Run) -> None:
         if self._prices is not None:
             run = structs.replace(run, prices=self._prices)
-        self._batch[run.id] = NewRun(origin, unit, run)
+        self._batch[run.id] = NewRun(origin, unit, with_safe_labels(run))
         self._batch_steps += len(run.steps)
         self._changed_traces.update(otel_ids_of(run.trace_id, run.root.attributes))
         if self._batch_steps >= _BATCH_STEPS:

@@ -22,6 +22,7 @@ from .._analysis.usage.spend import calls_of
 from .._journal.erasure import Erasure
 from .._journal.scores import Score, Scores
 from .._model.index import FlowEdge, RunIndex
+from .._model.redaction import with_safe_labels
 from .._model.run import Run
 from .._query.conditions import Condition
 from .._query.fields import (
@@ -153,7 +154,8 @@ class Store(ABC):
         raise ValueError(f"{self.name}: cannot be followed; a folder can")
 
     def priced(self, run: Run) -> Run:
-        prices = self.options.prices
+        """The run as a store gives it. Older journals and others' files may hold credentials."""
+        run, prices = with_safe_labels(run), self.options.prices
         return run if prices is None else structs.replace(run, prices=prices)
 
     def matching(self, query: Query) -> Iterator[Run]:

@@ -6,9 +6,12 @@ import json
 import os
 import stat
 import subprocess
+from contextlib import suppress
 from random import Random
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -17,7 +20,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import graphagent_trace as trace
-from graphagent import State, subscribe
+from graphagent import Flow, Node, State, subscribe
+from graphagent_cli._main import main
 from graphagent_exporters import Journal, LiveEvents, LiveSpans, Metrics, OtlpExporter
 from graphagent_trace import load, runs_of
 from graphagent_trace._schema.credentials import hide_credentials
@@ -27,6 +31,12 @@ LEAK = "Leak1" * 8
 TEXTS = [
     "postgres://app:~@db:5432/shop",
     "redis://:~@cache",
+    "git clone https://~@example.com/app.git",
+    "curl -s -u ann:~ https://example.com",
+    "ALTER USER ann WITH PASSWORD '~';",
+    "<login><user>ann</user><password>~</password></login>",
+    "[(b'accept', b'*/*'), (b'x-api-key', b'~')]",
+    "OPENAI_API_KEY_PROD=~ GROQ_KEY=~",
     "Client error '401' for url 'https://api.example.com/weather?q=Oslo&appid=~'",
     "https://example.com/v1/models?key=~&alt=sse",
     "https://b.example.com/f?X-Amz-Expires=60&X-Amz-Signature=~",
@@ -60,6 +70,8 @@ VALUES = [
     {"type": "mcp", "server_url": "u", "authorization": "~", "headers": {"X-Tenant-Pin": "~"}},
     {"headers": [["accept", "*/*"], ["x-auth-token", "~"]]},
     {"env": [{"name": "DB_PASSWORD", "value": "~"}], "argv": ["run", "--token", "~"]},
+    {"password_confirmation": "~", "apiKeyValue": "~", "private_key_pem": "~"},
+    {"session_cookie": "~", "secret": {"type": "string", "value": "~"}},
     {"credentials": {"id": "~"}, "url.query": "key=~&q=1"},
 ]
 UNSPOILT = [
@@ -68,6 +80,9 @@ UNSPOILT = [
     {"required": ["password", "user"], "api_key": None, "secret": False, "password": ""},
     {"next_page_token": SHAPES[6], "NextToken": LEAK, "continuationToken": LEAK, "key": LEAK},
     {"signature": f"Eq{LEAK}-sk-{LEAK}+AIza{LEAK}", "id": f"call_{LEAK}", "cache_key": LEAK},
+    {"has_password": "yes", "reset_password": {"reply": "Sent"}, "key_value": "a1", "hash": LEAK},
+    "Use the --password flag, as sk-learn-is-a-fine-library-for-ML does at https://ann@example.com",
+    "('password', 'username'), ('cookie', 'chocolate'), <password>${PASSWORD}</password>",
     {"token": "Wonderful", "logprob": -0.1},
     {"token": "USDC", "cookie": "oatmeal", "prior_authorization": "granted", "PWD": "/srv"},
     "Forgot your password? The secret: be kind. Your new password: must have 8 letters.",
@@ -103,6 +118,43 @@ def test_a_key_is_known_by_its_shape(shape):
 def test_what_only_resembles_a_credential_stays(value):
     assert hide_credentials(value) is value
     assert hide_credentials(text := json.dumps([value])) is text
+
+
+def test_a_databases_password_may_hold_a_slash():
+    assert hide_credentials("mysql://app:ab/c+d@db/shop") == "mysql://app:[secret]@db/shop"
+
+
+async def test_our_warnings_quote_no_credential(caplog):
+    def fail(*_):
+        raise OSError(f"401 for https://example.com/?api_key={LEAK}")
+
+    flow = Flow([Node("fail", fail)], observers=[SimpleNamespace(on_start=fail)])
+    await flow.run("fail", State())
+    assert caplog.text.count("?api_key=[secret]") == 2
+    assert LEAK not in caplog.text
+
+
+@pytest.mark.parametrize("is_journal", [False, True])
+def test_lists_and_statistics_show_no_credential_of_an_unfiltered_file(tmp_path, is_journal):
+    state = State(tags={"api_key": LEAK})
+    with (
+        Journal(tmp_path / "made") as journal,
+        subscribe(journal),
+        suppress(OSError),
+        state.step("GET /?key~PLACE"),
+    ):
+        raise OSError("postgres~PLACE@db")
+    if is_journal:  # which gets an index
+        [path] = (tmp_path / "made").glob("*.jsonl")
+        text = path.read_text()
+    else:
+        (tmp_path / "spans").mkdir()
+        path, text = tmp_path / "spans" / "all.json", trace.to_otlp_json(runs_of(state)[0])
+    text = text.replace("key~", "key=").replace("postgres~", "postgres://app:")
+    path.write_text(text.replace("PLACE", LEAK).replace("[secret]", LEAK))
+    for command in ["list", "list --json", "stats", "stats --json", "stats --by tag.api_key"]:
+        result = CliRunner().invoke(main, [*command.split(), str(path.parent)])
+        assert "[secret]" in result.output and LEAK[:8] not in result.output, command
 
 
 def test_hiding_again_changes_nothing():
