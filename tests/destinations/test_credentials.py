@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import graphagent_trace as trace
-from graphagent import Flow, Node, State, subscribe
+from graphagent import Flow, Node, State, subscribe, threaded
 from graphagent_cli._main import main
 from graphagent_exporters import Journal, LiveEvents, LiveSpans, Metrics, OtlpExporter
 from graphagent_trace import load, runs_of
@@ -128,7 +128,7 @@ async def test_our_warnings_quote_no_credential(caplog):
     def fail(*_):
         raise OSError(f"401 for https://example.com/?api_key={LEAK}")
 
-    flow = Flow([Node("fail", fail)], observers=[SimpleNamespace(on_start=fail)])
+    flow = Flow([Node("fail", threaded(fail))], observers=[SimpleNamespace(on_start=fail)])
     await flow.run("fail", State())
     assert caplog.text.count("?api_key=[secret]") == 2
     assert LEAK not in caplog.text

@@ -185,3 +185,26 @@ def test_the_guides_alerts_fire_only_past_their_limits(tmp_path, failures, dolla
     command = ["promtool", "test", "rules", "test.yml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_long_run_counts_no_call_again_for_its_agents_total(collected):
+    state, calls = State(), 2500
+    with subscribe(collected.metrics), state.step("job"), state.step("agent") as agent:
+        for _ in range(calls):
+            with state.step("chat"):
+                state.annotate(CALL)
+        total = {"gen_ai.usage.input_tokens": 1000 * calls}
+        agent.annotate({"gen_ai.operation.name": "invoke_agent", **total})
+    counted = collected("tokens", "node", "type")
+    assert sum(counted.values()) == 1100 * calls
+
+
+def test_a_long_run_counts_once_a_call_that_two_steps_report_in_turn(collected, monkeypatch):
+    monkeypatch.setattr("graphagent_exporters._metrics.spending.LONG_RUN_SECONDS", -1)
+    state, call = State(), CALL | {"gen_ai.response.id": "r1"}
+    with subscribe(collected.metrics), state.step("job"):
+        first, second = state.start_step("framework"), state.start_step("client")
+        for step in (second, first):
+            step.annotate(call)
+            step.end()
+            assert collected("tokens", "type") == {("input",): 1000, ("output",): 100}

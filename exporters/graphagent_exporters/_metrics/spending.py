@@ -14,6 +14,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from graphagent_trace import Run, Step
 from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL, Usage, usage_of
+from graphagent_trace._schema.counting import annotated_usage, has_conventional_usage
 from graphagent_trace._schema.genai import declared_kind
 
 from .._delivery.ledger import logger
@@ -27,13 +28,33 @@ _Series = tuple[tuple[str, str], ...]
 
 
 class RunUsage:
-    """The steps of one run that bear on its usage. Only `Spending` touches these lists."""
+    """The steps of one run that bear on its usage. Only `Spending` touches these lists.
+
+    Attributes:
+        tokens: How many have been counted for these steps.
+        around_forgotten: The open steps around those that were counted and then let go.
+    """
 
     def __init__(self, flow: str) -> None:
         self.flow = flow
         self.started = monotonic()
         self.steps: list[Step] = []
         self.counted: set[int] = set()
+        self.tokens = 0
+        self.around_forgotten: set[int | None] = set()
+
+    def add(self, step: Step) -> None:
+        if step.id in self.around_forgotten:  # an instrumentation's total here would repeat those
+            self.around_forgotten.remove(step.id)
+            self.around_forgotten.add(step.parent)
+            kept = {k: v for k, v in step.attributes.items() if not has_conventional_usage([k])}
+            step = replace(step, attributes=kept if annotated_usage(kept) else {})
+        self.steps.append(step)
+
+    def forget_steps(self) -> None:
+        self.around_forgotten.update(step.parent for step in self.steps)
+        self.around_forgotten -= self.counted
+        self.steps, self.counted, self.tokens = [], set(), 0
 
 
 class Spending:
@@ -95,10 +116,10 @@ class Spending:
                     self._open.discard(run)
                     continue
                 self._open.add(run)
-                run.steps.append(step)
+                run.add(step)
                 if len(run.steps) >= LONG_RUN_STEPS:
                     self._count(run)
-                    run.steps, run.counted = [], set()
+                    run.forget_steps()
             for run in self._open:
                 if monotonic() - run.started > LONG_RUN_SECONDS:
                     self._count(run)
@@ -107,8 +128,12 @@ class Spending:
         if len(run.counted) == len(run.steps):
             return
         steps = {step.id: step for step in sorted(run.steps, key=attrgetter("id"))}
-        for step_id, usage in usage_of(Run("", "", tuple(steps.values()))).items():
-            if step_id not in run.counted:
+        usages = usage_of(Run("", "", tuple(steps.values())))
+        tokens = sum(usage.tokens for usage in usages.values())
+        for step_id, usage in usages.items():
+            # A step that ends later may take over a call from one that has been counted.
+            if step_id not in run.counted and run.tokens + usage.tokens <= tokens:
+                run.tokens += usage.tokens
                 self._count_call(run.flow, _caller(steps[step_id], steps), usage)
         run.counted.update(steps)
 
