@@ -12,11 +12,13 @@ _QUOTING_TYPE = re.compile(
 # How messages that go on to quote begin, where the type is as common as ValueError.
 _QUOTING_START = re.compile(
     r"invalid literal for int|could not convert string to float|Invalid isoformat string"
+    r"|Invalid literal for Fraction|time data|unconverted data remains"
     r"|(?i:(?:could not|couldn't|failed to|unable to|cannot) (?:parse|extract|decode)|invalid json)"
     r"|\d+ validation errors? for \S+"
 )
 _QUOTING_INSIDE = re.compile(
     r"input_value=|failed_generation|Invalid json|' is not a valid [A-Z]"
+    r"|does not appear to be an IP"
     r"""|['"]input['"]: |Invalid value at '"""  # as model servers refuse a request
 )
 _ERROR_LINE = re.compile(r"[ |]*([A-Za-z_][\w.<>]*)(?:: (.*))?")

@@ -6,7 +6,10 @@ import json
 import os
 import stat
 import subprocess
+import time
 from contextlib import suppress
+from fractions import Fraction
+from ipaddress import ip_address
 from random import Random
 from types import SimpleNamespace
 
@@ -277,6 +280,10 @@ def parse(answer):
     raise OutputParserException(f"Not what was asked for:\n    {answer}\n{answer}")
 
 
+def read_date(answer):
+    time.strptime(answer, "%Y")
+
+
 def wrap(answer):
     try:
         int(answer)
@@ -284,7 +291,7 @@ def wrap(answer):
         raise RuntimeError(f"gave up on {answer}") from error
 
 
-@pytest.mark.parametrize("read", [parse, wrap, float])
+@pytest.mark.parametrize("read", [parse, wrap, float, Fraction, ip_address, read_date])
 def test_an_answer_that_an_error_quotes_is_content(tmp_path, read):
     answer = "Confidential"
     with (

@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -208,3 +209,21 @@ def test_a_long_run_counts_once_a_call_that_two_steps_report_in_turn(collected, 
             step.annotate(call)
             step.end()
             assert collected("tokens", "type") == {("input",): 1000, ("output",): 100}
+
+
+def test_metrics_made_before_and_after_the_global_provider_count_a_run_once():
+    program = """
+from opentelemetry.metrics import set_meter_provider
+from opentelemetry.sdk.metrics import MeterProvider, export
+from graphagent import step
+from graphagent_exporters import Metrics
+from graphagent_trace import instrument
+
+early = [Metrics(), Metrics()]
+set_meter_provider(provider := MeterProvider([reader := export.InMemoryMetricReader()]))
+with instrument(observers=[*early, Metrics(), Metrics(provider)]), step("ask"):
+    pass
+[metric] = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+print(metric.data.data_points[0].count)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"

@@ -3,7 +3,7 @@
 from threading import Lock
 from weakref import WeakKeyDictionary
 
-from opentelemetry.metrics import Meter, MeterProvider, get_meter
+from opentelemetry.metrics import Meter, MeterProvider, get_meter, get_meter_provider
 
 from graphagent import State
 from graphagent_trace import Run
@@ -21,6 +21,19 @@ BUCKET_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120,
 # A meter observes only the first counter of a name, so all its observers must share one.
 _spending: WeakKeyDictionary[Meter, Spending] = WeakKeyDictionary()
 _spending_lock = Lock()
+# Until the global provider is set, each of its meters is another stand-in for the same one.
+_first_stand_in: list[Meter] = []
+
+
+def _spending_of(meter: Meter, is_global: bool) -> Spending:
+    with _spending_lock:
+        if is_global and _first_stand_in:
+            meter = _first_stand_in[0]
+        elif is_global and type(meter).__name__ == "_ProxyMeter":
+            _first_stand_in.append(meter)
+        if meter not in _spending:
+            _spending[meter] = Spending(meter, Labels())
+        return _spending[meter]
 
 
 class Metrics:
@@ -44,10 +57,7 @@ class Metrics:
                 ("graphagent.step.duration", "How long the steps inside runs took"),
             )
         )
-        with _spending_lock:
-            if meter not in _spending:
-                _spending[meter] = Spending(meter, Labels())
-            self._spending = _spending[meter]
+        self._spending = _spending_of(meter, meter_provider in (None, get_meter_provider()))
         self._labels = self._spending.labels
         self._shared = shared_target(self._spending)
         self._runs: dict[str, _WatchedRun] = {}

@@ -219,7 +219,8 @@ def _knows_when_due(call_later: Function) -> Function:
 
 def _makes_our_tasks(create_task: Function) -> Function:
     def create(loop: Any, coro: Any, **options: Any) -> Any:
-        if len(current_strand().open) <= 1:
+        opened = current_strand().open
+        if not opened or (len(opened) == 1 and opened[0].parent is not None):
             current_step()  # a batcher leaves its run here, before its context is copied
         if loop.get_task_factory() or loop.is_closed() or asyncio.Task is not _PLAIN_TASK:
             return create_task(loop, coro, **options)

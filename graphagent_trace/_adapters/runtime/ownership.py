@@ -161,15 +161,15 @@ def _may_be_working_for_others(strand: Strand, serves: bool, senders: Senders) -
 
 def serves_other_runs(step: RunningStep | None) -> bool:
     """Whether the caller only inherited this step's run, and now holds a job of another's."""
-    if step is None or step.run.is_alone() or is_asking():
+    if step is None or step.run.is_alone():
         return False
     strand = current_strand()
     if strand.left_run == step.run.id:
-        return True
+        return not is_asking()
     # A worker's own function may be a step, but what is deeper has been judged on the way in.
     if strand.open and (len(strand.open) > 1 or step.parent is None or step.kind == "node"):
         return False
-    if holds_jobs_of_others(step):
+    if not is_asking() and holds_jobs_of_others(step):
         strand.left_run = step.run.id
     return strand.left_run == step.run.id
 

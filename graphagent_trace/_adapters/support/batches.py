@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextvars import Context, ContextVar
-from functools import lru_cache
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -26,11 +25,14 @@ from .patcher import Function, Patcher
 
 MOST_JOBS = 64  # that are looked at in one list
 MOST_FIELDS = 16  # of one job
+MOST_FILES = 10_000
 _SENDER = "_graphagent_sender"
 _THREADS_REPLIES = (Future, threading.Event)
 _REPLIES = (asyncio.Future, asyncio.Event, *_THREADS_REPLIES)
 _LISTS = (list, tuple, deque, set)
 _EVENT_LOOP = (asyncio.events.__file__, asyncio.runners.__file__)  # where a task's stack ends
+
+_files_that_answer: dict[str, bool] = {}
 
 # Set in the copy of a waiting task's context, while we ask that for its step.
 _is_asking = ContextVar("graphagent.asking", default=False)
@@ -45,12 +47,13 @@ def outermost(step: RunningStep) -> RunningStep:
 
 def holds_jobs_of_others(step: RunningStep) -> bool:
     """Whether a function on the stack has, in a variable, a job of another run than this step's."""
-    if step.run.is_alone() or is_asking():
-        return False
-    own = outermost(step).run.id
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename not in _EVENT_LOOP:
-        if _may_hold_jobs(frame):
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and (file := (code := frame.f_code).co_filename) not in _EVENT_LOOP:
+        if (answers := _files_that_answer.get(file)) is None:
+            answers = _files_that_answer[file] = _is_program_that_answers(frame)
+        # Most code answers nobody, and its variables are left alone.
+        if (answers or "set_result" in code.co_names) and code.co_name != "<module>":
+            own = outermost(step).run.id
             for reply in _replies_in(frame):
                 if len(senders := _senders_of(reply)) == 1 and own not in senders:
                     return True
@@ -58,19 +61,11 @@ def holds_jobs_of_others(step: RunningStep) -> bool:
     return False
 
 
-def _may_hold_jobs(frame: FrameType) -> bool:
-    """Most code answers nobody, and its variables are left alone."""
-    code = frame.f_code
-    if code.co_name == "<module>":
-        return False
-    return "set_result" in code.co_names or (
-        is_program(frame.f_globals) and _file_answers(code.co_filename)
-    )
-
-
-@lru_cache(maxsize=4096)
-def _file_answers(file: str) -> bool:
-    return any(".set_result" in line or ".set()" in line for line in linecache.getlines(file))
+def _is_program_that_answers(frame: FrameType) -> bool:
+    if len(_files_that_answer) > MOST_FILES:
+        _files_that_answer.clear()
+    lines = linecache.getlines(frame.f_code.co_filename) if is_program(frame.f_globals) else ()
+    return any(".set_result" in line or ".set()" in line for line in lines)
 
 
 def _replies_in(frame: FrameType) -> Iterator[Any]:
