@@ -91,6 +91,9 @@ def test_a_blocking_step_is_moved_to_a_thread():
     )
     assert summary(run) == [("blocking", ("parse",), 150)]
     assert "held the event loop for 200 ms" in advice(run)[0].text
+    healthy = [WELL_BUILT["no evidence"]] * 30
+    assert advice([run, *healthy]) == []
+    assert [each.kind for each in advice([run, run, *healthy])] == ["blocking"]
 
 
 def test_steps_with_separate_keys_run_together_up_to_the_first_that_reads_them():

@@ -60,7 +60,7 @@ def advice(runs: Iterable[Run | State] | Run | State) -> list[Advice]:
                     totals = {key: totals[key] for key in kept}
                 totals[key] = _Total(finding, run)
             totals[key].add(finding, run, count)
-    found = [total.advice(count) for total in totals.values() if total.matters]
+    found = [total.advice(count) for total in totals.values() if total.matters(count)]
     return sorted(found, key=lambda item: (-item.seconds, -item.cost_usd, -item.runs, item.nodes))
 
 
@@ -93,9 +93,11 @@ class _Total:
     def worth(self) -> tuple[float, float, int]:
         return self.saved_ns, self.cost_usd, self.runs
 
-    @property
-    def matters(self) -> bool:
-        least_ns = max(LEAST_SECONDS * 1e9 * self.runs, LEAST_SHARE * self.run_ns)
+    def matters(self, all_runs: int) -> bool:
+        # What held the loop in only one run of many was a first import, or the machine's load.
+        is_one_off = self.example.kind == "blocking" and self.runs == 1
+        runs = all_runs if is_one_off else self.runs
+        least_ns = max(LEAST_SECONDS * 1e9 * runs, LEAST_SHARE * self.run_ns)
         return self.saved_ns >= least_ns or self.cost_usd > 0 or self.example.kind == "ungrounded"
 
     def advice(self, all_runs: int) -> Advice:
