@@ -2,8 +2,8 @@
 
 python benchmarks/ui.py [STEPS]    a million by default
 
-Answers are timed by the clock, over HTTP, and views before any is remembered. The peer for the
-start is a Python that only imports Starlette and uvicorn. The runs are simulated.
+Answers are timed by the clock, over HTTP, and each view before any of it is remembered. The peer
+for the start is a Python that only imports Starlette and uvicorn. The runs are simulated.
 """
 
 import json
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -32,6 +33,9 @@ class Server:
         response = self.connection.getresponse()
         assert response.status == 200, response.read()
         return json.load(response)
+
+    def cpu_seconds(self):
+        return sum(self.process.cpu_times()[:2])
 
     def megabytes(self):
         return self.process.memory_info().rss / 1e6
@@ -74,7 +78,7 @@ def measure_start(folder):
         server.ask("runs")
         ready = time.perf_counter() - began
         show(f"ready ({ready / peer:.1f}× the bare imports)", ready, 2)
-        show("its CPU time", sum(server.process.cpu_times()[:2]))
+        show("its CPU time", server.cpu_seconds())
         show("memory", server.megabytes(), 150, "MB")
 
 
@@ -98,19 +102,34 @@ VIEWS = {
 }
 
 
-def measure_answers(server):
+def measure_views(folder):
     for where in ([], ["error=ConnectionError"], ["tag.tenant=acme", "cost>0.2"]):
-        asked = {"filter": {"where": where}}
         print(" and ".join(where) or "No filter")
-        for view in ("runs", "flow", "trends", "compare"):
-            took = seconds(lambda view=view, asked=asked: VIEWS[view](server, asked))
-            show(f"the whole {view} view, at first", took, 0.4)
+        for name, view in VIEWS.items():
+            # Views share answers, so each gets a server that remembers none of them.
+            with started(folder) as server:
+                wait_until(lambda: server.ask("state")["progress"] is None)
+                view(server, {"filter": {"where": ["duration>1h"]}})  # which loads its modules
+                before = server.cpu_seconds()
+                took = seconds(partial(view, server, {"filter": {"where": where}}))
+                show(
+                    f"the whole {name} view ({server.cpu_seconds() - before:.2f} s of CPU)",
+                    took,
+                    0.4,
+                )
+
+
+def measure_answers(server):
+    for view in VIEWS.values():
+        view(server, {})
     print("Other questions")
     runs = iter(server.ask("runs", offset=50, limit=5)["rows"])
     show("open a run", seconds(lambda: server.ask("run", run=next(runs)["id"]), 5), 0.3)
     show("a sample, and its nodes ranked", seconds(lambda: server.ask("savings")))
     show("advice", seconds(lambda: server.ask("advice")))
     show("a what-if", seconds(lambda: server.ask("what_if", name="draft", factor=0.5), 5))
+    sides = {"before": "cost<0.2", "after": "cost>0.2"}
+    show("two samples, compared", seconds(lambda: server.ask("compare", **sides)))
 
     def search():
         return server.ask("runs", filter={"search": "did not answer"})
@@ -128,6 +147,7 @@ def main(folder, steps):
         indexing = seconds(lambda: wait_until(lambda: server.ask("state")["progress"] is None))
         show("indexing, once", indexing)
     measure_start(folder)
+    measure_views(folder)
     with started(folder) as server:
         measure_answers(server)
 

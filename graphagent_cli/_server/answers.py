@@ -1,5 +1,6 @@
 """Answers the page's questions from a Store, as the commands do."""
 
+import dataclasses
 import json
 import shlex
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from graphagent_exporters._page.samples import (
 from graphagent_exporters._page.text import Allowance, clipped, plain
 from graphagent_exporters._page.trends import (
     grouping_fields,
+    is_id,
     likely_sides,
     trends_view,
     usual_period,
@@ -30,7 +32,8 @@ from graphagent_trace._analysis.summary import summary_of
 from graphagent_trace._content.calls import model_calls
 from graphagent_trace._journal.scores import new_score, removed_score, typed_score
 from graphagent_trace._model.redaction import without_credentials
-from graphagent_trace._query.fields import ATTRIBUTE, TIME_FIELDS, checked_field
+from graphagent_trace._query.conditions import Condition
+from graphagent_trace._query.fields import ATTRIBUTE, TAG, TIME_FIELDS, checked_field
 from graphagent_trace._query.filters import Query
 from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._store.joined import JoinedSample, joined_run, joined_sample, sample_note
@@ -45,6 +48,7 @@ MAX_FLOWS_WITH_ERRORS = 20
 MAX_POINTS = 2000
 MAX_TEXT = 8_000_000
 MAX_VALUE = 2**21
+_HAS_ERROR = Condition("error", "!=", "\0")  # which every error meets
 
 Answer = Callable[[Question], Any]
 
@@ -62,10 +66,10 @@ class Answers:
         # Answers about one run hide its credentials before its text is cut or encoded.
         of_one: tuple[Answer, ...] = self.gists, self.run, self.request, self.download
         of_many: tuple[Answer, ...] = (
-            *(self.runs, self.totals, self.flow, self.points, self.trends, self.sides),
+            *(self.runs, self.totals, self.flow, self.trends, self.sides),
             *(self.suggestions, self.advice, self.savings, self.what_if, self.compare),
         )
-        others = self.state, self.fields, self.meaning, self.score, self.unscore
+        others = self.state, self.points, self.fields, self.meaning, self.score, self.unscore
         self.by_name: dict[str, Answer] = {
             **{each.__name__: each for each in (*of_one, *others)},
             **{each.__name__: partial(_with_credentials_hidden, each) for each in of_many},
@@ -113,7 +117,8 @@ class Answers:
         if len(flows) > MAX_FLOWS_WITH_ERRORS:
             totals["notes"].append(f"Errors are of the {MAX_FLOWS_WITH_ERRORS} commonest flows.")
         names = (name for name, _ in flows.most_common(MAX_FLOWS_WITH_ERRORS))
-        errors = error_rows((name, store.stats(query.of_flow(name))) for name in names)
+        with_errors = dataclasses.replace(query, where=(*query.where, _HAS_ERROR))
+        errors = error_rows((name, store.stats(with_errors.of_flow(name))) for name in names)
         return {"stats": totals, "errors": errors}
 
     def flow(self, asked: Question) -> dict[str, Any]:
@@ -125,7 +130,7 @@ class Answers:
         return [
             {
                 "id": run.run,
-                "traceId": clipped(run.trace_id),
+                "traceId": clipped(hide_credentials(run.trace_id)),
                 "start": run.start_ns / 1e6,
                 "seconds": run.duration,
                 "outcome": run_outcome(run),
@@ -148,8 +153,10 @@ class Answers:
         }
 
     def sides(self, asked: Question) -> list[str]:
-        groups_by = partial(self._store.groups, self._query(asked.filter))
-        return likely_sides(self._store.fields(), groups_by)
+        store = self._store
+        tags = (field for field in store.fields() if field.startswith(TAG))
+        varied = [tag for tag in tags if not is_id(tag) and len(store.values(tag, limit=2)) > 1]
+        return likely_sides(varied, partial(store.groups, self._query(asked.filter)))
 
     # The filter box
 

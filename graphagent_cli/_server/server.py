@@ -1,6 +1,7 @@
 """The routes of `graphagent ui`, and the server around them."""
 
 import errno
+import gc
 import json
 import os
 import socket
@@ -70,6 +71,9 @@ def serve_page(
             server_header=False,
             timeout_graceful_shutdown=5,
         )
+        # An answer makes many short-lived rows, and looking for cycles took a fifth of its time.
+        gc.freeze()
+        gc.set_threshold(50_000)
         on_ready()
         uvicorn.Server(config).run([listener])
 

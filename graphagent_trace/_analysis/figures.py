@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -102,6 +103,14 @@ def in_columns(all_figures: Iterable[tuple[Shape, Figures]]) -> Iterator[FigureC
             rows, size = [], 0
     if rows:
         yield FigureColumns(*zip(*rows, strict=True))
+
+
+def summed_calls(keys: Sequence[CallKey], packed: Iterable[bytes]) -> list[Calls]:
+    """Adds up `Figures.calls` of runs whose `Shape.calls` are ``keys``."""
+    joined, width = b"".join(packed), AMOUNTS * len(keys)
+    amounts = struct.unpack(f"<{len(joined) // 8}d", joined)
+    totals = (int(sum(amounts[at::width])) for at in range(width))
+    return [Calls(*key, *islice(totals, AMOUNTS)) for key in keys]
 
 
 def figures_of(

@@ -65,9 +65,10 @@ class Durations:
 
         values = np.array(self.fresh)
         del self.fresh[:]
-        buckets, counts = np.unique(np.rint(np.log1p(values) / BUCKET_WIDTH), return_counts=True)
+        counts = np.bincount(np.rint(np.log1p(values.clip(0)) / BUCKET_WIDTH).astype(np.intp))
+        buckets = np.flatnonzero(counts)
         total, most = float(values.sum()), float(values.max(initial=0))
-        self.add_buckets(buckets.tolist(), counts.tolist(), total, most)
+        self.add_buckets(buckets.tolist(), counts[buckets].tolist(), total, most)
 
     def add_buckets(
         self, buckets: Sequence[float], counts: Sequence[int], total: float, most: float

@@ -198,9 +198,13 @@ def keyed_fields(run: Run) -> set[str]:
 
 
 def period_of(field: str, time_ns: int) -> str:
-    """The local minute, hour or day. Every time zone is a whole number of quarter hours off UTC."""
-    seconds = 60 if field == "minute" else 900
-    return _period(field, time_ns // (seconds * 10**9) * seconds)
+    """The local minute, hour or day."""
+    return _period(field, (time_ns - time_ns % indivisible_ns(field)) // 10**9)
+
+
+def indivisible_ns(field: str) -> int:
+    """Periods begin only at multiples of this, since time zones differ by whole quarter hours."""
+    return (60 if field == "minute" else 900) * 10**9
 
 
 @lru_cache(maxsize=2**16)

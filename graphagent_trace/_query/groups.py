@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from .._analysis.summary import RunSummary
 from .._analysis.tallies import Durations, Latency, ScoreStats, ScoreTally
@@ -35,6 +36,22 @@ class RunGroup(Spend, frozen=True):
     trend: "tuple[RunGroup, ...]" = ()
 
 
+class AlikeRuns(Struct, gc=False):
+    """Runs with the same values, the same period, and calls to the same models by the same nodes.
+
+    Attributes:
+        durations_ns: Of those that ended.
+    """
+
+    values: Sequence[Value]
+    count: int
+    failed: int
+    first_start_ns: int
+    durations_ns: list[int]
+    calls: list[Calls]
+    scores: Sequence[Mapping[str, bool | float | str]]
+
+
 class _Tally:
     def __init__(self) -> None:
         self.runs = self.failed = 0
@@ -44,16 +61,14 @@ class _Tally:
         self.calls: list[Calls] = []
         self.periods: defaultdict[str, _Tally] = defaultdict(_Tally)
 
-    def add(self, run: RunSummary, calls: list[Calls]) -> None:
-        self.runs += 1
-        self.failed += run.failed
+    def add(self, runs: AlikeRuns, calls: list[Calls]) -> None:
+        self.runs += runs.count
+        self.failed += runs.failed
         self.calls += calls
-        if run.start_ns < self.first_start_ns:
-            self.first_start_ns = run.start_ns
-        if run.duration is not None:
-            self.durations.fresh.append(round(run.duration * 1e9))
-        if run.scores:
-            self.scores.add(run.scores)
+        self.first_start_ns = min(self.first_start_ns, runs.first_start_ns)
+        self.durations.fresh.fromlist(runs.durations_ns)
+        for scores in runs.scores:
+            self.scores.add(scores)
 
     def result(self, value: str | None) -> RunGroup:
         return RunGroup(
@@ -69,13 +84,22 @@ class _Tally:
 
 
 def run_groups(runs: Iterable[Grouped], field: str, trend: str | None = None) -> list[RunGroup]:
+    return merged_groups(starmap(_alone, runs), field, trend)
+
+
+def _alone(run: RunSummary, values: Sequence[Value]) -> AlikeRuns:
+    durations_ns = [] if run.duration is None else [round(run.duration * 1e9)]
+    return AlikeRuns(values, 1, run.failed, run.start_ns, durations_ns, run.calls, [run.scores])
+
+
+def merged_groups(parts: Iterable[AlikeRuns], field: str, trend: str | None) -> list[RunGroup]:
     tallies: defaultdict[Value | None, _Tally] = defaultdict(_Tally)
-    for run, values in runs:
-        for value, calls in _shares(run, field, values).items():
+    for runs in parts:
+        for value, calls in _shares(runs, field).items():
             tally = tallies[value]
-            tally.add(run, calls)
+            tally.add(runs, calls)
             if trend is not None:
-                tally.periods[period_of(trend, run.start_ns)].add(run, calls)
+                tally.periods[period_of(trend, runs.first_start_ns)].add(runs, calls)
     groups = {v: tally.result(None if v is None else text_of(v)) for v, tally in tallies.items()}
     return in_order(groups, field)
 
@@ -89,14 +113,12 @@ def in_order(by_value: Mapping[Value | None, RunGroup], field: str) -> list[RunG
     return sorted(groups, key=lambda group: (-group.cost_usd, -group.tokens, -group.runs))
 
 
-def _shares(
-    run: RunSummary, field: str, values: Sequence[Value]
-) -> dict[Value | None, list[Calls]]:
-    """The groups that a run is in, and the calls that count in each."""
+def _shares(runs: AlikeRuns, field: str) -> dict[Value | None, list[Calls]]:
+    """The groups that these runs are in, and the calls that count in each."""
     if field not in ("model", "node"):
-        return dict.fromkeys(values, run.calls) if values else {None: run.calls}
-    shares: dict[Value | None, list[Calls]] = {value: [] for value in values}
-    for calls in run.calls:
+        return dict.fromkeys(runs.values or [None], runs.calls)
+    shares: dict[Value | None, list[Calls]] = {value: [] for value in runs.values}
+    for calls in runs.calls:
         name = calls.caller if field == "node" else calls.model or UNNAMED_MODEL
         shares.setdefault(composed(name), []).append(calls)
     return shares or {None: []}

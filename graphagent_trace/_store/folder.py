@@ -17,9 +17,9 @@ from .._journal.reading import is_journal
 from .._journal.received import holds_received, is_received
 from .._model.index import FlowEdge
 from .._model.run import Run
-from .._query.fields import ATTRIBUTE, FIELD_NAMES, Value, text_of, values_of
+from .._query.fields import ATTRIBUTE, FIELD_NAMES, Value, text_of
 from .._query.filters import EVERY_RUN, Query
-from .._query.groups import RunGroup, run_groups
+from .._query.groups import RunGroup, merged_groups
 from .._query.hints import hints_for
 from .._readers.files import is_trace_name, open_trace_file, warn_skipped
 from .index import Index
@@ -163,7 +163,7 @@ class IndexedFolder(ScannedFiles):
 
     def groups(self, query: Query, field: str, trend: str | None = None) -> list[RunGroup]:
         def group(rows: Rows) -> list[RunGroup]:
-            return run_groups(((r, values_of(field, r)) for r in rows.summaries()), field, trend)
+            return merged_groups(rows.alike_runs(field, trend), field, trend)
 
         if not _is_attribute(field):
             found = self._answer(query.without_replays(field), group, ("groups", field, trend))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sqlite3
-from collections import Counter
-from collections.abc import Collection, Iterator
-from functools import lru_cache, partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, lru_cache, partial
+from typing import Any
 
 import msgspec
 
 from .._analysis.failures import ErrorOrigin
-from .._analysis.figures import FigureColumns, Shape
+from .._analysis.figures import FigureColumns, Shape, summed_calls
 from .._analysis.summary import RunSummary
 from .._model.index import FlowEdge
 from .._query.fields import (
@@ -19,15 +20,18 @@ from .._query.fields import (
     PREFIXES,
     TIME_FIELDS,
     Value,
+    indivisible_ns,
     is_common,
     period_of,
 )
 from .._query.filters import Query
+from .._query.groups import AlikeRuns
 from .._query.sql import SqlCompiler
 from .._query.tree import Order
 from .index_tables import SUMMARY_COLUMNS, decode_scores, encode, stored_shared, stored_summary
 
 _BATCH_RUNS = 1000
+_GROUPED_BATCH_RUNS = 5000
 _MOST_PLACEHOLDERS = 50
 _decode_shape = msgspec.json.Decoder(Shape).decode
 _decode_causes = lru_cache(256)(msgspec.json.Decoder(list[ErrorOrigin]).decode)
@@ -63,6 +67,11 @@ class _Sqlite(SqlCompiler):
 def _facts_of(field: str) -> tuple[str, str]:
     """The column of ``runs`` under which a table has a field's values, and that table."""
     return ("runs.common", "common_facts") if is_common(field) else ("runs.id", "facts")
+
+
+def _rounded_start(field: str) -> str:
+    """An expression for a time that is in the same period as a run's start."""
+    return f"start_ns - start_ns % {indivisible_ns(field)}"
 
 
 class Rows:
@@ -118,6 +127,42 @@ class Rows:
                     [each and decode_scores(each) for each in scores],
                 ]
             )
+
+    def alike_runs(self, field: str, trend: str | None) -> Iterator[AlikeRuns]:
+        """For `merged_groups`. Adding up packed figures is far quicker than reading summaries."""
+        values_by_key, key = self._values_by_key(field)
+        period = "NULL" if trend is None else _rounded_start(trend)
+        columns = f"{key}, {period}, shape, failed, start_ns, duration_ns, calls, scores"
+        call_keys = lru_cache(4096)(lambda at: stored_shared(self._db, at, _decode_shape).calls)
+        rows = self.select(columns, "figures")
+        while batch := rows.fetchmany(_GROUPED_BATCH_RUNS):
+            alike = defaultdict(list)
+            for row in batch:
+                alike[values_by_key(row[0]), row[1], row[2]].append(row)
+            for (values, _, shape), own in alike.items():
+                *_, failed, starts, durations, calls, scores = zip(*own, strict=True)
+                yield AlikeRuns(
+                    values,
+                    len(own),
+                    sum(failed),
+                    min(starts),
+                    [ns for ns in durations if ns is not None],
+                    summed_calls(call_keys(shape), calls),
+                    list(map(decode_scores, filter(None, scores))),
+                )
+
+    def _values_by_key(self, field: str) -> tuple[Callable[[Any], tuple[Value, ...]], str]:
+        """What gives a run's values of a field, and the expression to give it."""
+        if field in TIME_FIELDS:
+            return cache(lambda time_ns: (period_of(field, time_ns),)), _rounded_start(field)
+        if field in NUMBER_COLUMNS:
+            return lambda number: () if number is None else (number,), field
+        key, facts = _facts_of(field)
+        found: defaultdict[int, tuple[Value, ...]] = defaultdict(tuple)
+        sql = f"SELECT id, value FROM {facts} WHERE field = ?"
+        for at, value in self._db.execute(sql, (field,)):
+            found[at] += (value,)
+        return found.__getitem__, key
 
     def edges(self) -> Counter[FlowEdge]:
         taken: Counter[FlowEdge] = Counter()

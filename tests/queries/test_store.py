@@ -115,6 +115,13 @@ def test_it_answers_as_the_runs_themselves_do(store, folder):
     assert len(sizes) > 10
 
 
+def test_it_groups_by_every_field_as_the_runs_themselves_do(store, folder):
+    expected = HeldRuns(list(load(folder)))
+    for field in expected.fields():
+        if not field.startswith("attribute."):
+            assert store.groups(Query(), field, "day") == expected.groups(Query(), field, "day")
+
+
 def test_its_statistics_are_those_of_all_runs_but_replays(store, folder):
     assert store.stats() == stats(run for run in load(folder) if run.trace_id != "again")
     assert store.flows() == Counter(support=43, gateway=1, agent=1, tool=1)
