@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from graphagent._adapting import IS_TASK
+
 from .._model.run import Run, Step
 from .._schema.genai import is_model_call
 from .apis.chat import TEXT_PARTS, Message, parsed
@@ -168,7 +170,8 @@ def _sources(run: Run, calls: list[Call]) -> list[_Source]:
         if step.id not in models and not is_model_call(step.attributes):
             if step.output is not None:
                 sources.append(_Source(_ended(step), Origin(step, None), step.output))
-            if step.input is not None and step.parent is None:
+            # A task's input is a copy of its first call's prompt, which names the message.
+            if step.input is not None and step.parent is None and IS_TASK not in step.attributes:
                 sources.append(_Source((step.start_ns, 0), Origin(step, None), step.input))
     return sorted(sources, key=lambda source: source.time)
 

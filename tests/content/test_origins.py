@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from graphagent_trace import Origin, advice, origins
 from said_runs import CHAT, TOOL, asks, model, recorded, result, talk, user
@@ -26,6 +27,13 @@ def test_each_value_leads_to_where_it_first_stood():
         "/other": None,  # a part of a word is no match, and the tool's own result is too late
     }
     assert origins(run, chat) == {}
+
+
+def test_in_a_task_a_value_comes_from_its_message_and_not_from_the_roots_copy():
+    run = talk(user("Where is A-1042?"), asks(order_id="A-1042"), result("shipped"), model("Sent."))
+    root = replace(run.root, attributes={"is_task": True}, input=run.steps[1].input)
+    run = replace(run, steps=(root, *run.steps[1:]))
+    assert origins(run, run.steps[2]) == {"/order_id": Origin(run.steps[1], 0)}
 
 
 def test_a_tool_call_is_no_source_even_in_a_nodes_state():

@@ -38,6 +38,20 @@ def test_history_is_folded_and_linked_and_a_session_shows_each_turn_once(report)
     assert texts(page, "#session .said") == ["Be brief.", *said]
 
 
+def test_each_of_a_runs_conversations_links_its_history_to_the_same_turns(report):
+    runs, history = [], []
+    for number in (1, 2, 3):
+        history = [*history, user(f"Question {number}")]
+        prompts = ([{"role": "system", "content": job}, *history] for job in ("Sort.", "Answer."))
+        run = recorded(*zip((CHAT, CHAT), prompts, (model("billing"), model("Done.")), strict=True))
+        runs.append(replace(run, tags={"session.id": "s1"}))
+        history = [*history, model("Done.")]
+    page = report(runs, f"#run={runs[2].id}")
+    assert texts(page, "#conversation .history > summary a") == ["turn 2", "turn 2"]
+    each = ["from turn 1", "from turn 1", "from turn 2", "from turn 2"]
+    assert texts(page, "#conversation .history .turn a") == each * 2
+
+
 def test_a_run_that_failed_before_any_model_call_claims_none(report):
     given = {"messages": [user("One"), model("Two"), user("Three")]}
     failed = step(1, "route", 0, 1, status="ERR", error=ERROR, input=given)

@@ -109,7 +109,9 @@ class _Detail:
             "id": step.id,
             "node": clipped(step.node),
             "status": step.status,
-            "result": None if step.result in (None, True) else clipped(str(step.result)),
+            "result": step.status == "OK"
+            and step.result not in (None, True)
+            and clipped(str(step.result)),
             "gaveFalse": step.status == "OK" and step.result is False,
             "attempt": step.attempt > 1 and step.attempt,
             "item": view.item_indexes.get(step.id),

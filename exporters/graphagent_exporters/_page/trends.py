@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from graphagent_trace._query.fields import SCORE, TAG, TIME_FIELDS
+from graphagent_trace._query.fields import SCORE, TAG, TIME_FIELDS, period_of
 from graphagent_trace._query.groups import RunGroup
 
 from .text import plain
@@ -24,10 +24,14 @@ def is_version(field: str) -> bool:
     return field.startswith(TAG) and bool(_VERSION.search(field))
 
 
+def is_id(field: str) -> bool:
+    return field.endswith(".id")
+
+
 def grouping_fields(fields: Iterable[str]) -> list[str]:
     """Those to offer, the likeliest first."""
     keyed = sorted(field for field in fields if field.startswith((TAG, SCORE)))
-    ids = [field for field in keyed if field.endswith(".id")]
+    ids = list(filter(is_id, keyed))
     usual = [*filter(is_version, keyed), "name", "model", "error", *reversed(TIME_FIELDS)]
     return list(dict.fromkeys([*usual, *(field for field in keyed if field not in ids), *ids]))
 
@@ -48,13 +52,17 @@ def trends_view(groups: list[RunGroup], field: str, period: str) -> dict[str, An
         "zone": _local_zone(),
         "count": len(groups),
         "isCutShort": any(len(group.trend) > MAX_PERIODS for group in shown),
-        "groups": plain([replace(group, trend=group.trend[-MAX_PERIODS:]) for group in shown]),
+        "groups": [
+            plain(replace(group, trend=group.trend[-MAX_PERIODS:]))
+            | {"firstSeen": period_of("minute", group.first_start_ns)}
+            for group in shown
+        ],
     }
 
 
 def likely_sides(fields: Iterable[str], groups_by: Callable[[str], list[RunGroup]]) -> list[str]:
     """The values of the likeliest tag that has several, or else the days; the newest last."""
-    tags = [f for f in grouping_fields(fields) if f.startswith(TAG) and not f.endswith(".id")]
+    tags = [f for f in grouping_fields(fields) if f.startswith(TAG) and not is_id(f)]
     for field in (*tags[:MAX_TAGS_TRIED], "day"):
         groups = sorted(groups_by(field), key=lambda group: group.first_start_ns)
         sides = [equal_to(field, group.value) for group in groups if group.value is not None]

@@ -42,7 +42,8 @@ function originAside(toolId, callId, detail, reader) {
     const turn = turnsOf(detail).find((each) => each.call === stepId && each.position === position);
     const step = detail.stepsById.get(turn?.step ?? stepId);
     const isResult = !turn || (turn.role === "tool" && turn.step !== undefined);
-    const place = isResult ? (step?.node ?? `step ${stepId}`) : `the ${turn.role} message`;
+    const holder = stepId === 0 ? "the run's input" : (step?.node ?? `step ${stepId}`);
+    const place = isResult ? holder : `the ${turn.role} message`;
     const follow = () => reader.showOrigin({ turn, stepId, value });
     return html("span.origin", {}, action(["from ", quoted(place)], follow));
   };
@@ -91,7 +92,6 @@ function turnView(turn, detail, reader) {
   const usage = step && turn.isReply && usageOf(step, detail);
   const isCut = turn.finish && !["stop", "tool_call"].includes(turn.finish);
   const figures = [step && timeOf(step), usage && usageInWords(usage)];
-  const unsent = "The tool ran, but no recorded message holds this";
   return html(
     "article.turn",
     { "data-role": turn.role, "data-step": step?.id },
@@ -101,7 +101,7 @@ function turnView(turn, detail, reader) {
       html("span.role", {}, quoted(turn.role)),
       step && [reader.stepLink(step.id, usage?.model), stepBadges(step)],
       isCut && badge("warning", visible(`stopped: ${turn.finish}`)),
-      turn.kind === "tool" && html("span", { title: unsent }, "in no message"),
+      turn.kind === "tool" && html("span", {}, "no message holds this"),
       turn.kind === "history" && html("span", { "data-history": turn.key }, "history"),
       html("small", {}, figures.filter(Boolean).join(" · ")),
       copyButton("Copy", () => textOfTurn(turn)),

@@ -152,7 +152,7 @@ function drawSavings(savings) {
       html("small", {}, percent(share)),
     );
   const best = savings.filter(({ seconds }) => seconds > 0).slice(0, MOST_SAVINGS);
-  const lead = html("li.muted", {}, "Twice as fast saves a run:");
+  const lead = html("li.muted", {}, "Saved in the mean run, if twice as fast:");
   fill(byId("savings"), best.length > 0 && lead, best.map(row));
 }
 

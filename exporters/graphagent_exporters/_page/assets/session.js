@@ -23,22 +23,28 @@ const messagesIn = (found) => (found?.detail?.conversations ?? []).flatMap((each
 
 /** Links each message of the open run's history to the turn in which it was first said. */
 async function linkHistory(ask, open) {
-  const marks = new Set(byId("conversation").querySelectorAll("[data-history]:not(:has(a))"));
-  if (!marks.size) return;
+  const unlinked = (talk) => new Set(talk.querySelectorAll("[data-history]:not(:has(a))"));
+  const histories = [...byId("conversation").children].map(unlinked);
+  const isDone = () => histories.every((marks) => !marks.size);
+  if (isDone()) return;
   const { turns } = await sessionAround(ask, open);
   for (const { row, number } of turns.filter(({ row }) => row.start < open.start).reverse()) {
-    const said = messagesIn(await askForRun(ask, row.id, [row]));
-    for (const { key } of said.filter((turn) => turn.kind !== "history").reverse()) {
-      const same = [...marks].filter((mark) => mark.dataset.history === String(key));
-      // A message may be said twice, so each saying accounts for one mark, and for the summary's.
-      const [inSummary, last] = [same.find((mark) => mark.closest("summary")), same.at(-1)];
-      const to = { run: row.id, step: null, tab: "conversation" };
-      if (last) fill(last, link(to, `from turn ${number}`));
-      if (inSummary) fill(inSummary, ", up to ", link(to, `turn ${number}`));
-      for (const mark of [inSummary, last]) marks.delete(mark);
-    }
-    if (!marks.size) return;
+    const found = await askForRun(ask, row.id, [row]);
+    const said = messagesIn(found).filter((turn) => turn.kind !== "history");
+    for (const key of new Set(said.map((turn) => turn.key)))
+      for (const marks of histories) linkLatest(marks, key, row, number);
+    if (isDone()) return;
   }
+}
+
+/** A message may be said in several turns, so each accounts for one mark, and for the summary's. */
+function linkLatest(marks, key, row, number) {
+  const same = [...marks].filter((mark) => mark.dataset.history === String(key));
+  const [inSummary, last] = [same.find((mark) => mark.closest("summary")), same.at(-1)];
+  const to = { run: row.id, step: null, tab: "conversation" };
+  if (last) fill(last, link(to, `from turn ${number}`));
+  if (inSummary) fill(inSummary, ", up to ", link(to, `turn ${number}`));
+  for (const mark of [inSummary, last]) marks.delete(mark);
 }
 
 /** Leaves out what a run was given that has been shown, but never the question that it was asked. */

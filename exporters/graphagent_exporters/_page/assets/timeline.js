@@ -33,6 +33,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
       if (isFolding) fold(step, !step.folded);
       onChoose(step, { isPassing: isFolding });
     };
+    const aside = step.remarks.join("; ");
     const notes = [step.attempt > 1 && `try ${step.attempt}`, tone !== "ok" && label];
     return html(
       "div.step",
@@ -57,7 +58,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
         quoted(nameOf(step)),
         operationChip(step),
         html("small", {}, notes.filter(Boolean).join(" · ")),
-        step.remarks.length > 0 && html("span.aside", {}, quoted(step.remarks.join("; "))),
+        aside && html("span.aside", { title: visible(aside) }, quoted(aside)),
       ),
       html(
         "span.track",
@@ -97,6 +98,7 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
   );
   const pane = html("div.pane", { tabindex: -1 }, axis, tree);
   fill(holder, pane);
+  byId("inferred-key").hidden = !steps.some((step) => step.isInferred);
 
   let chosen = order[0];
   let shown = [first, last];

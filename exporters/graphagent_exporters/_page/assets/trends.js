@@ -110,7 +110,7 @@ function groupColumns(label, { field, period, groups }, measures, lineOf) {
       figure({
         label: "First seen",
         of: (group) => group.first_start_ns,
-        cell: (group) => periodInWords(group.trend[0].value),
+        cell: (group) => periodInWords(group.firstSeen),
       }),
   ];
 }
