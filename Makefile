@@ -41,8 +41,9 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/engine.py
 
 soak: $(VENV)/.bench
-	$(BIN)/python benchmarks/soak.py
-	$(BIN)/python benchmarks/soak.py --langgraph
+	$(BIN)/python benchmarks/soak.py engine
+	$(BIN)/python benchmarks/soak.py langgraph
+	$(BIN)/python benchmarks/soak.py tool-loop
 
 tools: .tools/jaeger .tools/mermaid .tools/node-sdk .tools/uv
 	$(PYTHON) tests/agent_environments.py .tools

@@ -1,6 +1,7 @@
 """Loads a service on loopback, with clients that hang up and a collector that is killed.
 
-The service is examples/service.py or, with --langgraph, a LangGraph agent with content on.
+The service is examples/service.py on our engine; or, under `instrument` with content on, a
+LangGraph agent or a plain tool loop, whose model is a scripted stand-in.
 It checks that every step is delivered or counted, that memory levels off, and that no task or
 thread leaks. It exits 1 if not.
 """
@@ -27,6 +28,11 @@ import psutil
 from graphagent_trace import load
 
 HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent / "tests"))
+
+from scripted_model import Reply, ScriptedModel  # noqa: E402
+
+SERVICES = {"engine": "service", "langgraph": "soak_langgraph", "tool-loop": "soak_tool_loop"}
 CLIENTS = 24
 # Shares of the whole time. The second outage is the longer, to outlast the exporter's patience.
 OUTAGES = ((0.15, 0.18), (0.35, 0.50), (0.70, 0.72))
@@ -47,6 +53,12 @@ class Collector:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def model_reply(request: dict) -> Reply | str:
+    if request["messages"][-1]["role"] == "tool":
+        return "Here is what we know about why it is late."
+    return Reply(calls=[("find_order", {"order": "A1"}), ("read_policy", {"topic": "delays"})])
 
 
 def free_port() -> int:
@@ -121,6 +133,7 @@ def account(folder: Path) -> dict[str, bool]:
     runs = Counter[str]()
     for run in load(folder / ".graphagent"):
         runs.update({"steps": len(run.steps), "partial": run.partial, run.root.status: 1})
+        runs.update(step.operation for step in run.steps if step.operation)
     arrived = len(set((folder / "span-ids").read_text().split()))
     print(f"in the journal: {dict(runs)}\ndistinct spans at the collector: {arrived}")
     otlp = stats["otlp"]
@@ -136,15 +149,19 @@ def account(folder: Path) -> dict[str, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--langgraph", action="store_true")
+    parser.add_argument("service", nargs="?", choices=SERVICES, default="engine")
     options = parser.parse_args()
-    seconds, app = options.seconds, "soak_agent:app" if options.langgraph else "service:app"
-    with TemporaryDirectory() as name, Path(name, "log").open("w") as log:
+    seconds, app = options.seconds, f"{SERVICES[options.service]}:app"
+    with (
+        TemporaryDirectory() as name,
+        Path(name, "log").open("w") as log,
+        ScriptedModel(model_reply) as model,
+    ):
         folder, port = Path(name), free_port()
         collector = Collector(folder / "span-ids")
         environment = {key: value for key, value in os.environ.items() if "OTEL_" not in key}
         environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{collector.port}"
-        environment |= {"PYTHONPATH": str(HERE), "LANGSMITH_TRACING": "false"}
+        environment |= {"PYTHONPATH": str(HERE), "LANGSMITH_TRACING": "false"} | model.env
         command = [sys.executable, "-m", "uvicorn", app, "--no-access-log"]
         command += ["--app-dir", str(HERE.parent / "examples"), "--port", str(port)]
         server = psutil.Popen(command, cwd=folder, env=environment, stderr=log)
