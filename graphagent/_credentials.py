@@ -6,9 +6,12 @@ Time is linear in the text: each pattern starts at a literal, and stops where th
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from ._names import SECRET
+
+# For the tables of patterns: compiling them all would slow every start, and few are ever needed.
+_compiled = cache(re.compile)
 
 
 class Names(Enum):
@@ -48,7 +51,7 @@ _OTHER_TOKENS = (
 )
 # Matched against a key's words, in lower case and joined by spaces. The first match decides.
 _NAME_RULES = [
-    (re.compile(rf"(?:^| )(?:{words})$"), names)
+    (rf"(?:^| )(?:{words})$", names)
     for words, names in (
         (rf"(?:{_PAGING}) ?token|cursor|encrypted content", Names.CURSOR),
         (rf"(?:{_OTHER_TOKENS}) token|^pwd|old ?pwd", None),
@@ -101,7 +104,7 @@ def _at_word_start(start: str) -> str:
 _BEARER = r"(?=[A-Za-z._~+/-]{0,40}\d|[\w.~+/-]{0,40}[a-z_-][A-Z])[\w.~+/-]{8,}(?<!\.)=*"
 # What a text must hold, in lower case, and the pattern whose first group is then hidden.
 _SHAPES = [
-    (start.lower(), re.compile(pattern, re.ASCII))
+    (start.lower(), f"(?a){pattern}")
     for start, pattern in (
         (
             "private key",
@@ -141,7 +144,7 @@ _QUERY_NAMES = ("appid", "sig", "signature", "code")  # and "key": credentials o
 _SEPARATOR = r"""(?:\\{0,7}["']\]?)?[ \t]{0,3}(?:=>|:=|[:=](?!=))[ \t]{0,3}|(?:["'], ?| )(?=\S)"""
 # One pattern for each, since a search for a literal start is many times quicker.
 _NAME_ENDS = {
-    ending: re.compile(rf"{ending}s?(?:_(?:{_VARIANTS}))?(?=({_SEPARATOR}))")
+    ending: rf"{ending}s?(?:_(?:{_VARIANTS}))?(?=({_SEPARATOR}))"
     for ending in (*_ENDINGS, *_QUERY_NAMES)
 }
 _NAME_BACKWARDS = re.compile(r"[\w.-]*", re.ASCII)
@@ -182,7 +185,9 @@ def hide_in_prose(text: str) -> str:
         before, lower = text, text.lower()
         for start, shape in _SHAPES:
             if start in lower:
-                text = _replaced(text, ((*found.span(1), SECRET) for found in shape.finditer(text)))
+                text = _replaced(
+                    text, ((*found.span(1), SECRET) for found in _compiled(shape).finditer(text))
+                )
         text = _replaced(text, _named_values(text))
         if text == before:
             break
@@ -201,7 +206,7 @@ def _replaced(text: str, changes: Iterator[tuple[int, int, str]]) -> str:
 def _named_values(text: str) -> Iterator[tuple[int, int, str]]:
     """The values in the likes of ``password="x"``, ``API_KEY=x``, ``?key=x`` and ``--token x``."""
     lower, done = text.replace("İ", "I").lower(), 0  # the one letter that would grow longer
-    patterns = (pattern for ending, pattern in _NAME_ENDS.items() if ending in lower)
+    patterns = (_compiled(pattern) for ending, pattern in _NAME_ENDS.items() if ending in lower)
     ends = {found.end(): found[1] for pattern in patterns for found in pattern.finditer(lower)}
     has_flags = "--" in text
     for position, separator in sorted(ends.items()):
@@ -240,7 +245,7 @@ def meaning(name: str) -> Names | None:
     words = " ".join(_WORD.findall(name)).lower()
     for spelling in (words, _VARIANT.sub("", words)):
         for rule, names in _NAME_RULES:
-            if rule.search(spelling):
+            if _compiled(rule).search(spelling):
                 return names
     return None
 

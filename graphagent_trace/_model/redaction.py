@@ -32,6 +32,7 @@ _TEXT_FIELDS = (
     *(field.name for field in FIELDS if field.holds is Holds.TEXT),
     *("tags", "scores", "text"),
 )
+_NUMBERS = (int, float, bool)
 _NAMED_VALUES = ("attributes", "tags", "scores")
 _COUNT = re.compile(r"tokens|usage|cost|status|^(gen_ai|llm|map)\.|^(dropped|hidden|unplaced)_")
 # A span's name may be a whole URL or command, so names lose their credentials too.
@@ -91,7 +92,7 @@ class Redactor:
         """New values for those fields of a step, a log or a run that need them."""
         hide, changed = (credentials or CredentialFilter()).hide, {}
         for name in _SEARCHED_FIELDS:
-            if value := fields.get(name):
+            if name in fields and (value := fields[name]) and type(value) not in _NUMBERS:
                 try:
                     # A score's name is a question, such as "leaked_password", and no key.
                     hidden = _with_values(value, hide) if name == "scores" else hide(value)

@@ -24,6 +24,7 @@ from graphagent._credentials import (
 )
 
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf", "properties"))
+_SCALARS = (int, float, bool, type(None))  # ruled out first, since asking Mapping is slow
 _CONTAINERS = (dict, list, tuple, Mapping)
 
 # The hashes of clean texts, and of clean messages as JSON, since histories repeat both.
@@ -49,7 +50,7 @@ class CredentialFilter:
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
             return _hide_in_text(value)
-        if not isinstance(value, _CONTAINERS) or not value:
+        if type(value) in _SCALARS or not isinstance(value, _CONTAINERS) or not value:
             return value
         if (seen := self._seen.get(id(value))) is not None:
             return seen[1]
