@@ -211,6 +211,44 @@ def test_streamed_tool_calls_stay_apart_however_they_are_numbered(indexes):
     ]
 
 
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [{"message": model(s), "delta": model(s[-1])} for s in ("a", "ab", "abc")],
+        [{"delta": model(s), "message": model("")} for s in "abc"],
+        [*({"delta": model(s)} for s in "abc"), {"message": model("abc")}],
+        [{"message": model(s)} for s in "abc"],
+    ],
+)
+def test_a_message_in_a_stream_is_neither_doubled_nor_lost(pieces):
+    reply = read_reply(asked(OPENAI, STREAM), events(*({"choices": [each]} for each in pieces)))
+    assert reply.body["choices"][0]["message"]["content"] == "abc"
+
+
+ENDED = {"choices": [{"delta": model("a"), "finish_reason": "stop"}]}
+METRICS = {"inputTokenCount": 2, "cacheReadInputTokenCount": 7, "outputTokenCount": 3}
+
+
+@pytest.mark.parametrize(
+    ("url", "reply"),
+    [
+        (OPENAI, ENDED | {"timings": {"cache_n": 7, "prompt_n": 2, "predicted_n": 3}}),
+        (
+            f"{BEDROCK}/m/invoke-with-response-stream",
+            ENDED | {"amazon-bedrock-invocationMetrics": METRICS},
+        ),
+        (
+            f"{OLLAMA}/chat",
+            {"done": True, "prompt_eval_count": 9, "prompt_eval_cached_count": 7, "eval_count": 3},
+        ),
+    ],
+)
+def test_tokens_are_found_outside_usage(url, reply):
+    found = read_reply(asked(url, STREAM), events(reply)).attributes
+    sides = ("input", "cache_read.input", "output")
+    assert [found[f"gen_ai.usage.{side}_tokens"] for side in sides] == [9, 7, 3]
+
+
 def test_mistrals_thinking_and_text_are_put_together():
     def thinks(text):
         return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}

@@ -88,6 +88,10 @@ COSTS = {
         (1000 * 3 + 100 * 75) / 1e6,
     ),
     "searches": (claude(input_tokens=1000, server_tool_use={"web_search_requests": 2}), 0.023),
+    "the United States only, where searches cost no more": (
+        claude(input_tokens=1000, inference_geo="us", server_tool_use={"web_search_requests": 2}),
+        0.0033 + 0.02,
+    ),
     "sound": (
         call(f"{GEMINI}:generateContent", {"contents": []}, {"usageMetadata": SOUND}),
         listed("gemini-2.5-flash", "google", input_tokens=900, input_audio_tokens=800),

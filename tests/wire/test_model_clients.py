@@ -79,6 +79,27 @@ def test_a_call_appears_once_under_its_step_with_its_content(model, ask, stream)
     assert not [head for head in model.heads if "traceparent" in str(head).lower()]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_async_clients_calls_are_read_too(model, stream):
+    openai = pytest.importorskip("openai").AsyncOpenAI(**model.openai)
+    anthropic = pytest.importorskip("anthropic").AsyncAnthropic(**model.anthropic)
+    usage = {"stream_options": {"include_usage": True}} if stream else {}
+    state = State(content=True)
+    async with openai, anthropic:
+        with instrument(), state.step("answer"):
+            for create, asked in (
+                (openai.chat.completions.create, {"messages": QUESTION, **usage}),
+                (openai.responses.create, {"input": QUESTION}),
+                (anthropic.messages.create, {"messages": QUESTION, "max_tokens": 9}),
+            ):
+                reply = await create(model="m", stream=stream, **asked)
+                assert not stream or [event async for event in reply]
+    [run] = runs_of(state)
+    assert [(step.node, step.status) for step in run.steps[1:]] == [("chat m", "OK")] * 3
+    assert (stats([run]).input_tokens, stats([run]).output_tokens) == (60, 15)
+    assert {messages(s)[-1]["parts"][0]["content"] for s in run.steps[1:]} == {"Let me look."}
+
+
 @pytest.mark.parametrize("ask", [ask_openai, ask_anthropic])
 def test_iterators_reach_the_server_whole(model, ask):
     def said():

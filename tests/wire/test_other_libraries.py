@@ -101,6 +101,17 @@ def test_boto3():
         assert json.load(reply["body"]) == claude
 
 
+def test_bedrock_counts_an_embeddings_tokens_in_a_header():
+    reply = Canned(b'{"embeddings": [[0.5]]}', headers={"X-Amzn-Bedrock-Input-Token-Count": "8"})
+    state = State()
+    with Server(reply) as server, instrument(), state.step("ask"):
+        session = pytest.importorskip("boto3").Session("key", "secret", region_name="us-east-1")
+        client = session.client("bedrock-runtime", endpoint_url=server.url)
+        client.invoke_model(modelId="cohere.embed-v4:0", body='{"texts": ["a"]}')["body"].read()
+    total = stats(runs_of(state))
+    assert (total.input_tokens, total.unreported_models) == (8, ())
+
+
 def test_respx():
     httpx = pytest.importorskip("httpx")
     with Server() as server, expecting_calls(1), pytest.importorskip("respx").mock() as mock:
@@ -151,6 +162,9 @@ dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
 lm = dspy.LM("openai/m", api_base=os.environ["OPENAI_BASE_URL"], api_key="-", cache=False)
 lm("Hi")
 asyncio.run(lm.acall("Hi"))
+async def ask_for_a_stream():
+    [piece async for piece in dspy.streamify(lambda: dspy.Prediction(said=lm("Hi")))()]
+asyncio.run(ask_for_a_stream())
 """,
 }
 
@@ -166,4 +180,5 @@ def test_libraries_with_transports_of_their_own(library, tools, tmp_path):
     assert [[(s.node, s.status) for s in run.steps[1:]] for run in runs] == [
         [("chat m", "OK")]
     ] * len(model.requests)
+    assert any(request.get("stream") for request in model.requests)
     assert stats(runs).input_tokens == 20 * len(model.requests) > 0

@@ -108,11 +108,13 @@ def test_a_watched_client_is_noted_only_for_what_is_billed_and_not_read():
             json={"messages": [{"role": "user"}]},
         )
         client.post("https://api.openai.com/v1/images/generations", json={"prompt": "planted"})
+        client.post("https://api.anthropic.com/v1/messages/batches", json={"requests": []})
+        client.post("https://generativelanguage.googleapis.com/v1beta/interactions", json={})
     [run] = runs_of(state)
     assert [(s.operation, s.attributes.get("unread_calls")) for s in run.steps] == [
         (None, None),
         (None, None),
-        (None, 1),
+        *[(None, 1)] * 3,
     ]
 
 

@@ -73,7 +73,7 @@ class Attempt:
         # The program may go on reading a reply after the step that asked for it has ended.
         self.step = begin(name, parent=parent, outlasts=True, **options)
 
-    def read(self, body: bytes, first_chunk_ns: int) -> None:
+    def read(self, body: bytes, headers: Mapping[str, str], first_chunk_ns: int) -> None:
         """Take what the step needs from the reply, if `reads_reply`. The time is the run's."""
 
     def end(self, outcome: Outcome) -> None:

@@ -180,7 +180,7 @@ class Exchange(Sink):
     def replied(self, status: int, headers: Any, *, is_decoded: bool = False) -> None:
         self._status = status
         if self._attempt is not None and self._attempt.reads_reply:
-            self._chunks = []
+            self._chunks, self._reply_headers = [], headers
             self._encoding = "" if is_decoded else headers.get("content-encoding") or ""
             self._has_events = "event-stream" in (headers.get("content-type") or "")
 
@@ -218,7 +218,8 @@ class Exchange(Sink):
             try:
                 if body := self.take():
                     body = self._decode(body, self._encoding) if self._encoding else body
-                    attempt.read(body, self._first_chunk_ns + attempt.step.run.epoch_ns)
+                    first_chunk_ns = self._first_chunk_ns + attempt.step.run.epoch_ns
+                    attempt.read(body, self._reply_headers, first_chunk_ns)
             finally:
                 attempt.end(outcome)
         except Exception as problem:

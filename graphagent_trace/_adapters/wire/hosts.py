@@ -13,7 +13,8 @@ from .messages import Request
 # What providers bill for, beside the APIs that we read.
 _BILLED_PATH = re.compile(
     r"/(completions|chat|embed|rerank|ocr|realtime|invoke(-with-response-stream)?|videos"
-    r"|responses/compact|images/\w+|audio/\w+)$|:(predict\w*|\w*[rR]awPredict)$"
+    r"|responses/compact|images/\w+|audio/\w+|interactions|batches|threads/(.+/)?runs|async-invoke)$"
+    r"|:(predict\w*|\w*[rR]awPredict|batchGenerateContent)$"
 )
 _TELEMETRY_HOST = re.compile(
     r"""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -83,8 +84,8 @@ class ModelCall(Attempt):
         note_call(self.step, reports)
         self.step.capture_if_asked(input=self.call.body)
 
-    def read(self, body: bytes, first_chunk_ns: int) -> None:
-        if (reply := apis.read_reply(self.call, body)) is None:
+    def read(self, body: bytes, headers: Mapping[str, str], first_chunk_ns: int) -> None:
+        if (reply := apis.read_reply(self.call, body, headers)) is None:
             return
         self._take(reply)
         if self.call.streamed and reply.error is None:
@@ -135,7 +136,7 @@ class Poll(ModelCall):
         name, parent = f"GET {self.request.host}", parent or self._turn.parent
         self.begin(setup.begin, name, parent, clock_ns, {HTTP_METHOD: "GET"})
 
-    def read(self, body: bytes, first_chunk_ns: int) -> None:
+    def read(self, body: bytes, headers: Mapping[str, str], first_chunk_ns: int) -> None:
         reply = apis.read_reply(self.call, body)
         if (
             reply

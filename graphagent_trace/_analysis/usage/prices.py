@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, PriceCalculation
 
 _KEYS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-_US_ONLY_FACTOR = 1.1  # Anthropic's, for a call that was kept to the United States
+_US_ONLY_FACTOR = 1.1  # Anthropic's, for the tokens of a call that was kept to the United States
 _MOST_MODELS = 10_000  # that are remembered; a reply may name any
 
 # Each rate's name in genai-prices, and the rate that stands in where a model has none.
@@ -57,7 +57,9 @@ class _Rates(NamedTuple):
             rates[name] = given.get(name, rates.get(other, 0.0))
         return cls._make((*rates.values(), above))
 
-    def cost(self, amounts: Mapping[str, float], apart: Mapping[str, float]) -> float:
+    def cost(
+        self, amounts: Mapping[str, float], apart: Mapping[str, float], token_factor: float = 1
+    ) -> float:
         """``apart`` has those of the tokens that are priced apart, and the searches."""
         read, written = amounts.get("cache_read_tokens", 0), amounts.get("cache_write_tokens", 0)
         reasoning = amounts.get("reasoning_tokens", 0)
@@ -79,7 +81,7 @@ class _Rates(NamedTuple):
             ):
                 millionths += min(apart.get(name, 0), among) * (rate - usual)
         thousandths = self.thousand_calls + apart.get("web_searches", 0) * self.thousand_searches
-        return millionths / 1e6 + thousandths / 1e3
+        return millionths * token_factor / 1e6 + thousandths / 1e3
 
 
 class Prices:
@@ -132,7 +134,7 @@ class Prices:
         for rates in self._by_size(listed, time_ns, genai.tier_of(attributes)):
             if size > rates.above:
                 factor = _US_ONLY_FACTOR if attributes.get(genai.REGION) == "us" else 1
-                return rates.cost(amounts, apart) * factor
+                return rates.cost(amounts, apart, factor)
         return None
 
     def _listed(self, names: list[str], attributes: Mapping[str, Any]) -> "PriceCalculation | None":

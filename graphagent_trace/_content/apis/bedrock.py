@@ -1,6 +1,6 @@
 """Amazon Bedrock's Converse, whose bodies Amazon's own models also take at InvokeModel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from . import parts
@@ -22,6 +22,7 @@ from .api import (
 from .framing import Framing, Json
 
 _SAID_AT_STOP = ("stopReason", "additionalModelResponseFields")
+_EMBEDDED = ("inputText", "inputImage", "singleEmbeddingParams", "texts", "images", "inputs")
 
 
 class Converse(Api):
@@ -144,7 +145,7 @@ class Converse(Api):
 
 
 class Embeddings(Api):
-    """Titan's and Cohere's, at InvokeModel."""
+    """Titan's, Nova's and Cohere's, at InvokeModel."""
 
     name = "bedrock.embeddings"
     provider = "aws.bedrock"
@@ -153,10 +154,28 @@ class Embeddings(Api):
     reply_keys = ("embedding", "embeddings", "embeddingsByType")
 
     def fits(self, body: Json, path: str) -> bool:
-        return "inputText" in body or "texts" in body
+        return any(key in body for key in _EMBEDDED)
 
     def facts(self, reply: Json) -> Facts:
         return Facts(input_tokens=reply.get("inputTextTokenCount"))
+
+
+def with_invocation_counts(facts: Facts, reply: Json, headers: Mapping[str, str]) -> Facts:
+    """InvokeModel counts every model's tokens itself, in headers or in a stream's last event."""
+    metrics = reply.get("amazon-bedrock-invocationMetrics")
+
+    def count(key: str, header: str) -> Any:
+        text = headers.get(f"x-amzn-bedrock-{header}-token-count", "")
+        return int(text) if text.isdecimal() else field(metrics, f"{key}TokenCount")
+
+    read = count("cacheReadInput", "cache-read-input")
+    written = count("cacheWriteInput", "cache-write-input")
+    return facts._replace(
+        input_tokens=total(count("input", "input"), read, written),
+        output_tokens=count("output", "output"),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
 
 
 def _result(result: Json) -> Any:

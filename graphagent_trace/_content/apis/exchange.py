@@ -1,13 +1,14 @@
 """Reads a model call from the bytes that were sent and received, and writes its reply again."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ..._schema import genai
-from . import chat, openai_responses
+from . import bedrock, chat, openai_responses
 from .api import Api, Facts, field, present
 from .framing import Framing, Json, aws_frame, decoded, encoded, read_events, server_sent
 from .known import APIS
@@ -149,7 +150,9 @@ def read_request(method: str, url: str, data: bytes | str) -> Request | None:
     return None
 
 
-def read_reply(request: Request, data: bytes) -> Reply | None:
+def read_reply(
+    request: Request, data: bytes, headers: Mapping[str, str] | None = None
+) -> Reply | None:
     """Put together all that was received, once decompressed. None if it is not this API's reply."""
     api = request.api
     try:
@@ -166,12 +169,13 @@ def read_reply(request: Request, data: bytes) -> Reply | None:
         if not (is_answer or error):
             return None
         facts = api.facts(body) if is_answer else Facts()
+        if facts.input_tokens is None and "/invoke" in request.path:
+            facts = bedrock.with_invocation_counts(facts, body, headers or {})
         reasons = list(facts.finish_reasons)
         is_closed = bool(api.last_event) and api.last_event.strip() in data[-64:]
         finished = not facts.pending and (not is_stream or is_closed or all(reasons or [None]))
-        if is_stream and not (
-            finished or api.last_event
-        ):  # any counts so far fall short of what is billed
+        # Any counts so far fall short of what is billed.
+        if is_stream and not (finished or api.last_event):
             facts = facts._replace(output_tokens=None)
         if is_answer and (error or not (finished or facts.pending)):
             facts = facts._replace(finish_reasons=["error" if error else "incomplete"])

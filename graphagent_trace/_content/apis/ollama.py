@@ -40,6 +40,7 @@ class Chat(Api):
             finish_reasons=[reply.get("done_reason", "stop") if reply.get("done") else None],
             input_tokens=reply.get("prompt_eval_count", zero),
             output_tokens=reply.get("eval_count", zero),
+            cache_read_tokens=reply.get("prompt_eval_cached_count"),
         )
 
     def joined(self, events: Iterable[Json]) -> Json:

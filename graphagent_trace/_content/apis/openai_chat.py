@@ -73,24 +73,31 @@ class Chat(Api):
         return has_messages(body)
 
     def facts(self, reply: Json) -> Facts:
-        usage = reply.get("usage") or field(reply.get("x_groq"), "usage")
-        reasons = [choice.get("finish_reason") for choice in reply.get("choices") or ()]
+        usage = reply.get("usage") or field(reply.get("x_groq"), "usage") or _timed_usage(reply)
+        reasons = [
+            field(choice, "finish_reason", "stop_reason") for choice in reply.get("choices") or ()
+        ]
         return usage_facts(reply, usage)._replace(finish_reasons=reasons)
 
     def joined(self, events: Iterable[Json]) -> Json:
         reply: Json = {}
         choices: dict[int, Json] = {}
         deltas = _Deltas()
+        has_deltas = False
         for event in _with_texts_merged(events):
             update(reply, event, "choices")
             for piece in event.get("choices") or ():
                 index = piece.get("index") or 0
                 if (choice := choices.get(index)) is None:
                     choice = choices[index] = {"index": index, "finish_reason": None}
+                # Perplexity repeats the message so far beside each delta. Other servers have no
+                # deltas, and call each piece a message.
+                if has_deltas := has_deltas or "delta" in piece:
+                    piece.pop("message", None)
                 for key, value in piece.items():
                     if not value:
                         choice.setdefault("message" if key == "delta" else key, value)
-                    elif key == "delta":
+                    elif key in ("delta", "message"):
                         deltas.add(_inner(choice, "message", role="assistant", content=None), value)
                     elif key == "logprobs":
                         deltas.add(_inner(choice, key), value)
@@ -184,6 +191,15 @@ def usage_facts(reply: Json, usage: Any) -> Facts:
         image_output_tokens=field(made, "image_tokens"),
         cost_usd=billed(usage),
     )
+
+
+def _timed_usage(reply: Json) -> Json | None:
+    """llama.cpp's streams end with these counts, even if no usage was asked for."""
+    match reply.get("timings"):
+        case {"cache_n": cached, "prompt_n": fresh, "predicted_n": made}:
+            given = total(cached, fresh)
+            return {"prompt_tokens": given, "cached_tokens": cached, "completion_tokens": made}
+    return None
 
 
 def billed(usage: Any) -> Any:
