@@ -16,8 +16,8 @@ def asking_for(*calls, answer="It has shipped."):
     return ScriptedModel(reply)
 
 
-def ask(model, messages):
-    body = {"model": "gpt-4o-mini", "messages": messages}
+def ask(model, messages, **options):
+    body = {"model": "gpt-4o-mini", "messages": messages, **options}
     response = requests.post(f"{model.url}/v1/chat/completions", json=body, timeout=60)
     response.raise_for_status()
     messages.append(response.json()["choices"][0]["message"])
@@ -35,6 +35,11 @@ def converse(model, tools, question="Where is A1?", history=None, map=map):
     while calls := ask(model, messages):
         messages += map(lambda call: result_of(call, tools), calls)
     return messages[-1]["content"]
+
+
+def unregistered(function):
+    """A library's wrapper, in which we do not look for a tool's function."""
+    return eval("lambda **arguments: run(**arguments)", {"run": function})
 
 
 def tools_of(run):

@@ -62,10 +62,11 @@ def _note(words: list[str], settings: Settings, summary: Summary) -> None:
         return
     # Only a script's name is shown, since any other argument may be a secret.
     name = next((name for name in names[1:] if name.endswith(".py")), names[0])
-    if not settings.subprocesses:
+    if len(words) > 1 and _IGNORES_PYTHONPATH.fullmatch(words[1]):
+        also = "" if settings.subprocesses else " and pass --subprocesses"
+        summary.note_untraced(name, f"start it with `graphagent run`, or without {words[1]}{also}")
+    elif not settings.subprocesses:
         summary.note_untraced(name, "pass --subprocesses")
-    elif len(words) > 1 and _IGNORES_PYTHONPATH.fullmatch(words[1]):
-        summary.note_untraced(name, f"start it without {words[1]}, or with `graphagent run`")
     else:
         summary.note_child()
         if python.parent != Path(sys.executable).parent:

@@ -82,7 +82,7 @@ class Summary:
         lines += self._about_children[:MOST_PROBLEMS]
         if tools := self._inferred_tools:
             names = ", ".join(tools[:MOST_PROBLEMS]) + " and more" * (len(tools) > MOST_PROBLEMS)
-            remedy = 'put @step(operation="tool") on their functions'
+            remedy = 'put @step("NAME", operation="tool") on their functions'
             lines.append(
                 f"these tools' times were inferred from the conversation: {names}; to measure "
                 f"them, {remedy if self._has_runtime else 'leave out --no-runtime, or ' + remedy}"

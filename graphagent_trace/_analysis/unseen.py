@@ -26,7 +26,7 @@ def inferred_tools_note(runs: Sequence[Run]) -> str | None:
     named = ", ".join(name[:60] for name in names[:_MOST_NAMED]) + ", …" * bool(names[_MOST_NAMED:])
     return (
         f"Inferred from the conversation, with no known time or order: {named}. "
-        'To time a tool, put @step(operation="tool") on its function.'
+        'To time a tool, put @step("NAME", operation="tool") on its function.'
     )
 
 

@@ -1,5 +1,6 @@
 """A run's conversations as a person reads them: history apart, and every tool in its place."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator
@@ -12,6 +13,7 @@ from .calls import Call, ToolUse, meaning, tool_uses
 from .messages import Conversation, Turn, conversations_of
 
 _INSTRUCTIONS = ("system", "developer")
+_QUOTED_ID = re.compile(r"""["']id["']: ["']([\w-]+)["']""")
 
 
 class Entry(NamedTuple):
@@ -56,7 +58,11 @@ def transcripts(run: Run) -> list[Transcript]:
                 [c for c in conversation.calls if c.reply or is_model_call(c.step.attributes)],
             )
         )
-        said_here.update(meaning(turn.message) for turn in conversation.turns if turn.is_reply)
+        for reply in (turn.message for turn in conversation.turns if turn.is_reply):
+            said_here.add(meaning(reply))
+            said_here.update(
+                str(part["id"]) for part in parts_of(reply, "tool_call") if part.get("id")
+            )
     return made
 
 
@@ -84,12 +90,19 @@ def _history_length(conversation: Conversation, said_here: Container[Hashable]) 
     length = 0
     # An assistant's message at the very end is the start of the answer, written for the model.
     for at, turn in enumerate(conversation.turns[: max(len(given) - 1, 0)]):
-        if turn.is_reply or (roles[at] == "assistant" and meaning(turn.message) in said_here):
+        if turn.is_reply or (roles[at] == "assistant" and _is_own(turn.message, said_here)):
             break
         is_old_result = roles[at] == "tool" and length == at and "user" in roles[at:]
         if roles[at] == "assistant" or is_old_result:
             length = at + 1
     return length
+
+
+def _is_own(message: Message, said_here: Container[Hashable]) -> bool:
+    """A framework may retell a reply's tool calls as text, which still has their ids."""
+    texts = (str(part["content"]) for part in parts_of(message, "text"))
+    quoted = (word for text in texts for word in _QUOTED_ID.findall(text))
+    return meaning(message) in said_here or any(word in said_here for word in quoted)
 
 
 def _unsent_tools(

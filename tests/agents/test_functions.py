@@ -1,17 +1,20 @@
 """Finding a tool's function, and watching it with no harm."""
 
+import dataclasses
 import functools
 import gc
 import inspect
 import pickle
 import traceback
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from framework_runs import recording
+from graphagent import step
 from graphagent_trace._adapters.tools import functions
-from plain_loop import asking_for, converse, outline, tools_of
+from plain_loop import ask, asking_for, converse, outline, result_of, tools_of, unregistered
 from support import ROOT, run_python
 
 
@@ -166,3 +169,115 @@ def test_cloudpickle_sends_a_watched_function_to_a_process_without_us():
     pytest.importorskip("cloudpickle")
     done = run_python("-c", SENT_BY_VALUE, cwd=ROOT / "tests")
     assert done.stdout == "6 False\n", done.stderr
+
+
+class Catalogue:
+    name = "Page count"
+
+    def run(self, item):
+        return 8
+
+
+class Endpoint:
+    def __init__(self, name, answer):
+        self.name, self.answer = name, answer
+
+    def execute(self, **arguments):
+        return self.answer
+
+
+@dataclasses.dataclass
+class Described:
+    name: str
+    function: object
+
+
+def measure(item):
+    return 11
+
+
+class Assistant:
+    """No function of its tools has the tool's name, and only its caller's frame holds it."""
+
+    def __init__(self):
+        self.objects = [Endpoint("height", 9), Endpoint("width", 10), Described("depth", measure)]
+        self.catalogue = Catalogue()
+        self.table = {"age": self._look_back, "maker": lambda item: 13}
+
+    def _look_back(self, item):
+        return 12
+
+    def _handle_origin(self, item):
+        return 14
+
+
+def test_a_tool_whose_function_has_another_name_is_found_by_its_registration():
+    names = ["page_count", "height", "width", "depth", "age", "maker", "origin"]
+    codes = Assistant.__init__.__code__, Endpoint.execute.__code__
+
+    def serve():
+        assistant = Assistant()
+        height, width, depth = assistant.objects
+        functions = [assistant.catalogue.run, height.execute, width.execute, depth.function]
+        functions += [*assistant.table.values(), assistant._handle_origin]
+        tools = dict(zip(names, map(unregistered, functions), strict=True))
+        with ThreadPoolExecutor(1) as frameworks_own:
+            frameworks_own.submit(converse, model, tools).result()
+
+    model = asking_for(*((name, {"item": "pen"}) for name in names))
+    with model, recording(content=True) as recorded:
+        serve(), serve()
+    assert len(recorded.runs) == 2
+    for run in recorded.runs:
+        assert outline(run) == ["chat", *names, "chat"]
+        assert [(step.input, step.output) for step in tools_of(run)] == [
+            ({"item": "pen"}, result) for result in range(8, 15)
+        ]
+    assert (Assistant.__init__.__code__, Endpoint.execute.__code__) == codes
+
+
+CHECKS = {"repay": lambda amount: amount < 100}
+
+
+def test_a_table_of_checks_is_not_taken_for_the_tools():
+    offer = [{"type": "function", "function": {"name": name}} for name in ("repay", "cancel")]
+    with asking_for(("repay", {"amount": 5})) as model, recording() as recorded:
+        messages = [{"role": "user", "content": "Pay me back."}]
+        [call] = ask(model, messages, tools=offer)
+        assert CHECKS["repay"](amount=5)
+        ask(model, [*messages, result_of(call, {"repay": dict})], tools=offer)
+    assert outline(recorded.run) == ["chat", "repay?", "chat"]
+
+
+def test_with_two_functions_under_a_name_neither_is_taken_for_the_tool():
+    with asking_for(("repay", {"amount": 5})) as model, recording() as recorded:
+        converse(model, {"repay": lambda amount: "paid"})
+    assert outline(recorded.run) == ["chat", "repay?", "chat"]
+
+
+def test_the_search_keeps_no_variable_alive_and_leaves_locals_alone():
+    def forgets():
+        held = Store()
+        watched = weakref.ref(held)
+        converse(model, {"unheard_of": dict})
+        del held
+        return watched()
+
+    def remembers(first):
+        given = locals()
+        return forgets(), given
+
+    with asking_for(("unheard_of", {})) as model, recording():
+        left, given = remembers(1)
+    assert (left, sorted(given)) == (None, ["first", "forgets"])
+
+
+@pytest.mark.parametrize("operation", [None, "tool"])
+def test_a_declared_function_that_is_registered_under_another_name_is_one_step(operation):
+    @step(operation=operation)
+    def pay_back(amount):
+        return "paid"
+
+    with asking_for(("reimburse", {"amount": 5})) as model, recording() as recorded:
+        converse(model, {"reimburse": pay_back})
+    assert outline(recorded.run) == ["chat", "reimburse", "chat"]

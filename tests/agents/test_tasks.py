@@ -16,7 +16,7 @@ from graphagent import State, step
 from graphagent_trace import instrument, runs_of
 from graphagent_trace import messages as messages_of
 from graphagent_trace._adapters.tools import tasks
-from plain_loop import ask, asking_for, converse, outline, result_of, tools_of
+from plain_loop import ask, asking_for, converse, outline, result_of, tools_of, unregistered
 from scripted_model import Reply, ScriptedModel
 
 ORDER, WEATHER = ("look_up", {"order": "A1"}), ("forecast", {"city": "Oslo"})
@@ -79,7 +79,7 @@ def test_a_tool_with_no_function_to_watch_is_inferred_and_says_so(runtime):
     code = look_up.__code__
     model = asking_for(ORDER, ("nameless", {"n": 1}))
     with model, recording(content=True, runtime=runtime) as recorded:
-        converse(model, TOOLS | {"nameless": lambda n: n + 1})
+        converse(model, TOOLS | {"nameless": unregistered(lambda n: n + 1)})
         assert (look_up.__code__ is code) is not runtime
     first = "look_up" if runtime else "look_up?"
     assert outline(recorded.run) == ["chat", first, "nameless?", "chat"]
@@ -91,7 +91,7 @@ def test_a_tool_with_no_function_to_watch_is_inferred_and_says_so(runtime):
 def test_an_inferred_tool_takes_the_time_of_the_one_step_that_was_its_work():
     model = asking_for(("nameless", {}))
     with model, recording() as recorded, step("request"):
-        converse(model, {"nameless": step("query")(lambda: None)})
+        converse(model, {"nameless": unregistered(step("query")(lambda: None))})
     _, _, query, tool, last = recorded.run.steps
     assert (tool.start_ns, tool.after, tool.waits[0].step) == (query.start_ns, (1,), query.id)
     assert last.after == (tool.id,)
@@ -314,3 +314,42 @@ async def test_200_concurrent_tasks_with_equal_prompts_stay_apart(ids):
     assert [outline(run) for run in runs] == [["chat", "fetch", "chat"]] * 200
     assert all(tools_of(run)[0].output == run.root.output for run in runs)
     assert len({run.root.output for run in runs}) == 200
+
+
+@pytest.mark.parametrize(
+    ("tool", "choice", "ends"),
+    [("final_answer", "auto", True), ("Order", "named", True), ("Order", "auto", False)],
+)
+def test_a_task_whose_answer_comes_as_a_tool_call_ends_soon(monkeypatch, tool, choice, ends):
+    waits, offer = [], {"type": "function", "function": {"name": tool}}
+    with asking_for((tool, {})) as model, recording(), monkeypatch.context() as patch:
+        patch.setattr(tasks.IdleEnding, "wait_for", lambda _, seconds: waits.append(seconds))
+        messages = [{"role": "user", "content": "Hello"}]
+        ask(model, messages, tools=[offer], tool_choice=offer if choice == "named" else choice)
+    assert waits[-1] == (5 if ends else 600)
+
+
+def test_a_task_is_not_named_after_a_private_helper():
+    def _complete():
+        requests.post(f"{model.url}/v1/chat/completions", json=body, timeout=60)
+
+    def answer():
+        _complete()
+
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hello"}]}
+    with ScriptedModel(lambda _: "Hi") as model, recording() as recorded:
+        answer()
+    assert recorded.run.root.node == "answer"
+
+
+def test_making_an_agent_is_no_run_of_its_own():
+    def create():
+        attributes = {"gen_ai.operation.name": "create_agent"}
+        with trace.get_tracer("app").start_as_current_span("create", attributes=attributes):
+            pass
+
+    with recording() as recorded:
+        create()
+        with step("request"):
+            create()
+    assert [[step.node for step in run.steps] for run in recorded.runs] == [["request", "create"]]

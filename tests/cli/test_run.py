@@ -170,7 +170,7 @@ def test_python_children_are_traced_on_request_and_else_named(cli, script, tmp_p
     said = cli("run", "--subprocesses", "--tag", "v=2", path).stderr
     assert recorded(tmp_path) == ["inherits", "own environment", "spawned"]
     assert {run.tags["v"] for run in load(tmp_path / ".graphagent")} == {"2"}
-    assert said.count("graphagent: ") == 1 and "start it without -I" in said
+    assert said.count("graphagent: ") == 1 and "or without -I" in said
     assert "secret" not in said and "--subprocesses" not in said
 
 

@@ -55,6 +55,15 @@ def test_what_another_agent_said_in_this_run_and_a_prefill_are_no_history(shown)
     assert not any("history" in line for line in shown(run))
 
 
+def test_tool_calls_that_a_framework_retells_as_text_are_no_history(shown):
+    retold = model("Calling tools: [{'id': 'c2', 'name': 'find'}]")
+    run = recorded(
+        (CHAT, [user("Where?")], asks("c2", order_id="B-2")),
+        (CHAT, [user("Where?"), retold, user("Observation: shipped")], model("Shipped.")),
+    )
+    assert not any("history" in line for line in shown(run))
+
+
 def test_a_step_says_that_it_appended_what_the_state_already_held(cli, tmp_path):
     run = recorded(({}, {"log": ["x"]}, {"log": ["x"]}), ({}, {"log": ["x", "x"]}, None))
     (tmp_path / "run.json").write_text(to_otlp_json(run))

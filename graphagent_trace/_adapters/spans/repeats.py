@@ -39,6 +39,11 @@ def is_redundant(span: Any, scope: str) -> bool:
     return scope == _ADK_SCOPE and span.name == "execute_tool (merged)"
 
 
+def is_setup(span: Any) -> bool:
+    """AutoGen, for one, makes a span whenever an agent's object is made."""
+    return bool(span.attributes.get(OPERATION) == "create_agent")
+
+
 def is_declared_call(attributes: Mapping[str, Any]) -> bool:
     """To name a model is not enough, since the app's span around a whole task may do that."""
     return operation_of(attributes) in ("chat", "embeddings")

@@ -39,6 +39,7 @@ from .repeats import (
     HTTP_METHODS,
     is_declared_call,
     is_redundant,
+    is_setup,
     others_than_the_calls,
     outgoing_id,
     report_of,
@@ -126,7 +127,9 @@ class SpanStep:
             tie._ended = not tool.owns_step  # whoever made that step ends it
             setattr(span, _SLOT, tie)
             return
-        step = begin(parent=parent, start_ns=start_ns, outlasts=True)
+        # Making an agent is no task, so it opens a run only if something is recorded inside it.
+        on_first_use = (lambda: None) if is_setup(span) else None
+        step = begin(parent=parent, start_ns=start_ns, outlasts=True, on_first_use=on_first_use)
         setattr(span, _SLOT, SpanStep(step))
         if _is_server_span(span):
             server_spans.add(step)

@@ -1,12 +1,14 @@
 """The program's own `step`s while tracing is on: they use its States, and may be tools."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from graphagent._adapting import Call, Declared, RunningStep, Tracer, current_step, named_arguments
 
 from ..support.setup import Setup
 from .calls import ToolCall, begin_if_asked, begin_retrieval
+from .registries import tool_run_by, tools_by_code
 from .turns import claim, is_asked_for
 
 
@@ -40,6 +42,8 @@ class DeclaredSteps(Tracer):
         self, declared: Declared, function: Callable[..., Any], args: Any, kwargs: Any
     ) -> ToolCall | None:
         setup, name, operation = self._setup, declared.name, declared.operation
+        if tools_by_code and type(function) is FunctionType and name == function.__name__:
+            name = tool_run_by(function.__code__, args) or name
         if operation not in ("tool", "retrieval") and not is_asked_for(current_step(), name):
             return None
         arguments = named_arguments(function, args, kwargs)

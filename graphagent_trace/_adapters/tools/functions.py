@@ -1,6 +1,7 @@
 """Makes steps of the program's own functions, when a model's reply has asked for them by name."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,12 +11,14 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..._content import apis
 from ..support.calls import Recorder
 from ..support.setup import Setup
 from .calls import FUNCTION, ToolCall, begin_if_asked
-from .program import functions_named, functions_with
+from .program import functions_defining, functions_named, functions_with
+from .registries import note_functions, registered_as, tool_run_by, tools_by_code
 from .trampolines import can_have_trampoline, original_of, trampoline
-from .turns import name_listeners
+from .turns import Ask, name_listeners
 
 MOST_NAMES = 10_000
 FREE_SECONDS = 1.0
@@ -44,7 +47,7 @@ class _Functions(Recorder):
         self._earned_since = monotonic() - FREE_SECONDS / SHARE_OF_TIME
         self._lock = Lock()
 
-    def asked_for(self, name: str) -> None:
+    def asked_for(self, name: str, request: apis.Request | None) -> None:
         if name in self._misses and name not in self._to_search:
             return
         # Another thread's search may be for this very name. The limit is for a forked child.
@@ -52,7 +55,7 @@ class _Functions(Recorder):
             started = thread_time()
             try:
                 with self:
-                    self._search(name)
+                    self._search(name, request.tool_names if request else [])
             finally:
                 most_saved = monotonic() - FREE_SECONDS / SHARE_OF_TIME
                 spent = (thread_time() - started) / SHARE_OF_TIME
@@ -67,36 +70,54 @@ class _Functions(Recorder):
                 self._to_search.add(name)
 
     def restore(self) -> None:
+        tools_by_code.clear()
         for function, (original, ours) in list(self._changed.items()):
             if function.__code__ is ours:  # or it has been reloaded meanwhile
                 function.__code__ = original
         for closure in functions_with(self._inner_trampolines):
             closure.__code__ = original_of(closure.__code__) or closure.__code__
 
-    def _search(self, name: str) -> None:
+    def _search(self, name: str, offered: list[str]) -> None:
         if name in self._misses and name not in self._to_search:
             return
         if len(self._misses) >= MOST_NAMES:
             self._misses.clear()
             self._to_search.clear()
+            tools_by_code.clear()
         inner: dict[CodeType, CodeType] = {}
-        for function in functions_named(name):
+        for function in functions_named(name) or self._otherwise_named(name, offered):
             self._change(function, self._hooked(function.__code__, name, inner, is_inner=False))
         for closure in functions_with(list(inner)):
             self._change(closure, inner[closure.__code__])
         self._misses.setdefault(name, 0)
         self._to_search.discard(name)
 
+    def _otherwise_named(self, name: str, offered: list[str]) -> list[FunctionType]:
+        """Those that are registered under a tool's name, or named like ``_handle_NAME``."""
+        functions = registered_as(name, offered)
+        if not functions:
+            stem = re.escape(name)
+            pattern = re.compile(
+                rf"_(?:{stem})|_?(?:tool|handle|do)_{stem}|_?{stem}_(?:tool|handler)"
+            )
+            functions = functions_defining(lambda code: bool(pattern.fullmatch(code.co_name)))
+            functions = [each for each in functions if pattern.fullmatch(each.__code__.co_name)]
+            if len(set(functions)) != 1:
+                return []
+        codes = note_functions(name, functions)
+        return functions + functions_defining(codes.__contains__)
+
     def _hooked(
         self, code: CodeType, name: str, inner: dict[CodeType, CodeType], is_inner: bool = True
     ) -> CodeType:
-        """That code, with a trampoline for each function of that name, even one that it defines.
+        """That code, with a trampoline for each function of that tool, even one that it defines.
 
         ``inner`` gets the inner codes that changed, since closures of them may exist already.
         """
         if original_of(code) is not None:
             return code
-        if code.co_name == name and can_have_trampoline(code):
+        is_tool = code.co_name == name or name in tools_by_code.get(code, ())
+        if is_tool and can_have_trampoline(code):
             changed = trampoline(code, self._wrap)
             if is_inner:
                 self._inner_trampolines.append(changed)
@@ -135,9 +156,12 @@ class _Functions(Recorder):
         if code.co_argcount and code.co_varnames[0] in ("self", "cls"):
             del arguments[code.co_varnames[0]]
         arguments |= kwargs
-        call = begin_if_asked(
-            self.setup, code.co_name, arguments, lambda ask: ask.fits(arguments), layer=FUNCTION
-        )
+        name = tool_run_by(code, args) or code.co_name
+
+        def may_be(ask: Ask) -> bool:
+            return ask.fits(arguments) if name == code.co_name else ask.is_surely(None, arguments)
+
+        call = begin_if_asked(self.setup, name, arguments, may_be, layer=FUNCTION)
         if call is not None:
             setattr(function, _ANNOTATIONS, self._annotations.get(code))
             call.function = function

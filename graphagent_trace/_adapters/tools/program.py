@@ -6,7 +6,7 @@ A search goes through the program's modules, and not the whole heap, so that it 
 import gc
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
@@ -19,7 +19,7 @@ MOST_HELD = 300  # objects that are looked at inside a decorator's or a framewor
 MOST_BLOCKS = 10_000_000  # of memory, in a heap that is passed over for closures
 MOST_CODES = 16  # each makes that pass slower
 _DEPTH_HELD = 7
-_FEW_THREADS = 32
+FEW_THREADS = 32
 
 _OURS = ("graphagent", "graphagent_trace", "graphagent_exporters", "graphagent_cli")
 _PYTHONS_OWN = tuple({sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")})
@@ -40,32 +40,35 @@ def _is_program_file(module: str, file: str) -> bool:
 
 
 def calling_function() -> str | None:
-    """The name of the program's innermost function on the stack, or else of its module.
+    """The name of the program's innermost public function on the stack, or else of its module.
 
     A framework may call from a thread of its own, while the program waits in the only other one.
     """
     if name := _innermost_name(sys._getframe()):
         return name
     stacks = sys._current_frames().values()
-    names = list(filter(None, map(_innermost_name, stacks))) if len(stacks) <= _FEW_THREADS else []
+    names = list(filter(None, map(_innermost_name, stacks))) if len(stacks) <= FEW_THREADS else []
     return names[0] if len(names) == 1 else None
 
 
 def _innermost_name(frame: FrameType | None) -> str | None:
+    private = None
     while frame is not None:
         if is_program(frame.f_globals):
             name = frame.f_code.co_name
             if name == "<module>":
-                return PurePath(frame.f_globals.get("__file__") or "main").stem
-            if not name.startswith("<"):  # a lambda or a comprehension
+                return private or PurePath(frame.f_globals.get("__file__") or "main").stem
+            if name.startswith("_") and not name.endswith("__"):
+                private = name
+            elif not name.startswith("<"):  # a lambda or a comprehension
                 return name
         frame = frame.f_back
-    return None
+    return private
 
 
 def functions_named(name: str) -> list[FunctionType]:
     """The program's functions and methods of that name, and those that define one when they run."""
-    namespaces = _namespaces()
+    namespaces = program_namespaces()
     found = [
         function
         for namespace in namespaces
@@ -73,10 +76,24 @@ def functions_named(name: str) -> list[FunctionType]:
         for function in _functions_in(namespace[name])
         if function.__code__.co_name == name
     ]
-    for function in islice(_all_functions(namespaces), MOST_GLOBALS):
-        if function is not None and _defines(function.__code__, name):
-            found.append(function)
+    found += functions_defining(lambda code: code.co_name == name)
     return [function for function in dict.fromkeys(found) if is_program(function.__globals__)]
+
+
+def functions_defining(is_wanted: Callable[[CodeType], bool]) -> list[FunctionType]:
+    """The program's functions that have such a code, or make a function of it when they run."""
+    functions = filter(None, islice(_all_functions(program_namespaces()), MOST_GLOBALS))
+    return [
+        function
+        for function in functions
+        if _defines(function.__code__, is_wanted) and is_program(function.__globals__)
+    ]
+
+
+def body_of(cls: Any) -> Mapping[str, Any]:
+    """Like `vars`, which a metaclass could intercept."""
+    body: Mapping[str, Any] = vars(type)["__dict__"].__get__(cls)
+    return body
 
 
 def functions_with(codes: list[CodeType]) -> list[FunctionType]:
@@ -87,13 +104,13 @@ def functions_with(codes: list[CodeType]) -> list[FunctionType]:
     return [holder for holder in holders if type(holder) is FunctionType]
 
 
-def _defines(code: CodeType, name: str) -> bool:
-    return code.co_name == name or any(
-        type(inner) is CodeType and _defines(inner, name) for inner in code.co_consts
+def _defines(code: CodeType, is_wanted: Callable[[CodeType], bool]) -> bool:
+    return is_wanted(code) or any(
+        type(inner) is CodeType and _defines(inner, is_wanted) for inner in code.co_consts
     )
 
 
-def _namespaces() -> list[dict[str, Any]]:
+def program_namespaces() -> list[dict[str, Any]]:
     """The program's modules: those on the stack first, and then the latest to be imported."""
     on_stack = [frame.f_globals for frame, _ in walk_stack(sys._getframe())]
     # Asking a lazy module for anything would import it.
@@ -108,7 +125,7 @@ def _all_functions(namespaces: list[dict[str, Any]]) -> Iterator[FunctionType | 
         for value in list(namespace.values()):
             members = [value]
             if issubclass(type(value), type):
-                body = vars(type)["__dict__"].__get__(value)
+                body = body_of(value)
                 is_own = body.get("__module__") == namespace["__name__"]
                 members = list(body.values()) if is_own else []
             for member in members:

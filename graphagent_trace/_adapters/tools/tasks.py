@@ -28,6 +28,10 @@ from .turns import (
 TOOLS_PATIENCE_SECONDS = 600
 """For how long a task waits for tools that we cannot see running, before it ends."""
 RETRY_PATIENCE_SECONDS = 60
+ANSWER_PATIENCE_SECONDS = 5
+"""The same, when the tool that was asked for is most likely the form of the model's answer."""
+
+_ANSWER_TOOLS = ("final_answer", "final_result", "submit", "finish")
 
 _contained = CallRecorder("a task")
 _waiting: WeakSet[IdleEnding] = WeakSet()
@@ -51,6 +55,7 @@ def before_call(
         task = task or _begin_task(setup, history, clock_ns)
         parent = task.root
     turn = Turn(parent, history.items, task)
+    turn.request = request
     turn.previous = previous.previous if previous and previous.failed else previous
     latest_turn.set(turn)
     if previous is not None and previous.unseen:
@@ -62,7 +67,7 @@ def before_call(
 def after_call(turn: Turn, step: RunningStep, reply: apis.Reply | None) -> None:
     """Take note of what a call's reply asks for, once its step has ended."""
     with _contained:
-        turn.step = step
+        turn.step, request, turn.request = step, turn.request, None
         calls = reply.tool_calls if reply is not None and not reply.error else []
         turn.asks = [Ask(turn, c.get("id"), c["name"], parsed(c.get("arguments"))) for c in calls]
         turn.unseen = dict.fromkeys(turn.asks, True)
@@ -75,9 +80,9 @@ def after_call(turn: Turn, step: RunningStep, reply: apis.Reply | None) -> None:
             turn.wait()
         for listener in name_listeners:
             for ask in turn.asks:
-                listener.asked_for(ask.name)
+                listener.asked_for(ask.name, request)
         if turn.task is not None:
-            _end_or_wait(turn, turn.task, reply)
+            _end_or_wait(turn, turn.task, request, reply)
 
 
 def end_waiting_tasks() -> None:
@@ -103,7 +108,9 @@ def _begin_task(setup: Setup, history: History, clock_ns: int | None) -> Task:
     return task
 
 
-def _end_or_wait(turn: Turn, task: Task, reply: apis.Reply | None) -> None:
+def _end_or_wait(
+    turn: Turn, task: Task, request: apis.Request | None, reply: apis.Reply | None
+) -> None:
     task.root.tag({SESSION_ID: task.session})
     said = model_output(reply.body)[:1] if reply is not None and not turn.failed else []
     answer = "".join(map(text_of, said))
@@ -112,10 +119,23 @@ def _end_or_wait(turn: Turn, task: Task, reply: apis.Reply | None) -> None:
         task.ending.output = answer if is_text else said
     if turn.asks or reply is None or turn.failed or reply.pending:  # a background call is polled
         _waiting.add(task.ending)
-        task.ending.wait_for(TOOLS_PATIENCE_SECONDS if turn.asks else RETRY_PATIENCE_SECONDS)
+        task.ending.wait_for(_patience_seconds(turn, request))
     else:
         note_ending(task, answer, reply.attributes.get(RESPONSE_ID))
         task.ending.wait_for(0)
+
+
+def _patience_seconds(turn: Turn, request: apis.Request | None) -> float:
+    if not turn.asks:
+        return RETRY_PATIENCE_SECONDS
+    if all(ask.name in _ANSWER_TOOLS for ask in turn.asks):
+        return ANSWER_PATIENCE_SECONDS
+    # A request that forces its only tool wants structured output. OpenAI and Anthropic name it so.
+    choice = request and request.body.get("tool_choice")
+    is_forced = isinstance(choice, dict) and choice.get("type") in ("function", "tool")
+    if request and is_forced and len(request.tool_names) == 1:
+        return ANSWER_PATIENCE_SECONDS
+    return TOOLS_PATIENCE_SECONDS
 
 
 def _turn_continued(parent: RunningStep | None, history: History) -> Turn | None:

@@ -18,6 +18,7 @@ Wrap = Callable[[FunctionType], Callable[..., Any]]
 
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _ORIGINAL, _HOOK = "\0original", "\0hook"
+_OWN_LAMBDA = "enclosing.<locals>.trampoline.<locals>.<lambda>"
 
 # The lambda gives the function's globals and cells, with no reference to the function itself.
 _TEMPLATE = """
@@ -59,7 +60,7 @@ def original_of(code: CodeType) -> CodeType | None:
     """The code for which this stands in, if it is a trampoline."""
     if "_graphagent_" not in code.co_varnames:
         return None
-    return next(c for c in code.co_consts if type(c) is CodeType and c.co_name != "<lambda>")
+    return next(c for c in code.co_consts if type(c) is CodeType and c.co_qualname != _OWN_LAMBDA)
 
 
 def trampoline(code: CodeType, wrap: Wrap) -> CodeType:

@@ -12,6 +12,8 @@ from typing import Any, Protocol
 
 from graphagent._adapting import IdleEnding, RunningStep
 
+from ..._content import apis
+
 MOST_WAITING = 10_000
 _TIDY_EVERY = 64
 _waits = count()
@@ -20,7 +22,7 @@ _PLAIN = (str, int, float, bool, list, dict, type(None))
 
 
 class NameListener(Protocol):
-    def asked_for(self, name: str) -> None:
+    def asked_for(self, name: str, request: apis.Request | None) -> None:
         """A reply has asked for this tool, and the program is about to hear of it."""
 
     def missed(self, name: str) -> None:
@@ -83,11 +85,12 @@ class Turn:
         task: The task whose run that is, if the program had opened none.
         length: How many messages its request had. ``last`` is the last of them, as it was sent.
         unseen: Those of ``asks`` that no step has run yet.
-        previous: The turn that it continues, until it has a reply.
+        previous: The turn that it continues, until it has a reply. ``request`` is kept as long.
     """
 
     step: RunningStep
     previous: Turn | None = None
+    request: apis.Request | None = None
     failed = False
     after = None
 
