@@ -23,6 +23,12 @@ _GROUPED = re.compile(
     r"((?!(?P=mark))[.,][0-9]+)?"
 )
 _FRACTION = re.compile(r"[+-]?[0-9]*(?P<mark>[.,])[0-9]+([eE][+-]?[0-9]+)?")
+_MINUS_SIGN = re.compile(r"^\u2212(?=[0-9][0-9\s.,']*$)")  # as Nordic sheets write it
+# A spreadsheet saves TRUE and FALSE in its own language.
+_BOOLEANS = {
+    **dict.fromkeys(("WAHR", "VRAI", "VERDADERO", "VERDADEIRO", "VERO", "WAAR"), True),
+    **dict.fromkeys(("FALSCH", "FAUX", "FALSO", "ONWAAR"), False),
+}
 
 
 class DecimalMarks(NamedTuple):
@@ -53,6 +59,7 @@ def scores_in_table(name: str, content: bytes) -> list[Score]:
                 )
         row = dict(zip(columns, cells, strict=False))
         if row.get("value"):
+            row["value"] = _MINUS_SIGN.sub("-", row["value"])
             rated.append((line, row))
         else:
             unrated += 1
@@ -137,6 +144,8 @@ def _decimal_marks(cells: Iterable[str], delimiter: str) -> DecimalMarks:
 
 def _value(cell: str, marks: DecimalMarks) -> ScoreValue:
     """A number as any country's spreadsheet writes it. Raises ValueError if it could be two."""
+    if cell in _BOOLEANS:
+        return _BOOLEANS[cell]
     if _EITHER_WAY.fullmatch(cell):
         mark = cell[-4]
         if len(marks.shown) == 1:

@@ -25,6 +25,8 @@ from graphagent._credentials import (
 
 _SCHEMA_KEYS = frozenset(("$ref", "anyOf", "oneOf", "allOf", "properties"))
 _SCALARS = (int, float, bool, type(None))  # ruled out first, since asking Mapping is slow
+_LONG_HISTORY = 32
+_NO_HISTORY: list[Any] = []
 _CONTAINERS = (dict, list, tuple, Mapping)
 
 # The hashes of clean texts, and of clean messages as JSON, since histories repeat both.
@@ -46,6 +48,8 @@ class CredentialFilter:
         # By id. The original is kept too, so that its id is not given to another.
         self._seen: dict[int, tuple[object, Any]] = {}
         self._clean: set[int] = set()
+        # The latest long list of messages, and what it became. The next may only add to it.
+        self._history: tuple[list[Any], list[Any]] = _NO_HISTORY, _NO_HISTORY
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -61,6 +65,8 @@ class CredentialFilter:
         return hidden
 
     def _items(self, items: list[Any] | tuple[Any, ...]) -> Any:
+        if len(items) >= _LONG_HISTORY and type(items) is list and type(items[0]) is dict:
+            return self._messages(items)
         if self._clean.issuperset(map(id, items)):
             return items
         hidden = [self._message(item) if type(item) is dict else self.hide(item) for item in items]
@@ -70,6 +76,16 @@ class CredentialFilter:
                 if is_flag and not str(items[index + 1]).startswith("--"):
                     hidden[index + 1] = self._under(_names(hidden[index]), items[index + 1])
         return _same_or(items, hidden)
+
+    def _messages(self, messages: list[Any]) -> list[Any]:
+        before, hidden = self._history
+        if messages[: len(before)] != before:
+            before = hidden = _NO_HISTORY
+        added = messages[len(before) :]
+        new = [self._message(item) if type(item) is dict else self.hide(item) for item in added]
+        is_clean = hidden is before and _same_or(added, new) is added
+        self._history = messages, messages if is_clean else hidden + new
+        return self._history[1]
 
     def _message(self, message: dict[Any, Any]) -> Any:
         if id(message) in self._seen:

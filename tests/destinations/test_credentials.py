@@ -160,6 +160,17 @@ def test_lists_and_statistics_show_no_credential_of_an_unfiltered_file(tmp_path,
         assert "[secret]" in result.output and LEAK[:8] not in result.output, command
 
 
+def test_a_growing_history_is_hidden_as_each_of_its_messages_is():
+    random, history, histories = Random(2), [], []
+    for turn in range(300):
+        said = SHAPES[0] if turn % 70 == 50 else f"turn {turn}"
+        start = 20 if random.random() < 0.03 else 0
+        histories.append(history := [*history[start:], {"role": "user", "content": said}])
+    for history, hidden in zip(histories, hide_credentials(histories), strict=True):
+        assert hidden == list(map(hide_credentials, history))
+        assert (hidden is history) == (LEAK not in str(history))
+
+
 def test_hiding_again_changes_nothing():
     random = Random(1)
     pieces = [*"\"'\\=:&?@ \n,{}[]", "://", "password", "token", "key", "Bearer ", "--", "cookie"]
