@@ -25,6 +25,7 @@ COMMANDS = (
     "report",
     "export",
     "send",
+    "forget",
     "dataset",
     "train",
     "anomalies",

@@ -57,6 +57,7 @@ class JournalFollower:
         stamp = status.st_ino, status.st_size, status.st_mtime_ns
         if path in self._seen and self._seen[path][0] == stamp:
             return
+        is_replaced = path in self._seen and self._seen[path][0][0] != status.st_ino
         self._seen[path] = stamp, ""
         # Silent, since a file may be half compressed. Its Tail reports any damage.
         with open_trace_file(path, named=False, warn=lambda text: None) as file:
@@ -68,7 +69,8 @@ class JournalFollower:
         if identity is None:
             return
         self._seen[path] = stamp, identity
-        if identity not in self._followed:
+        # A file that `forget` has replaced is shorter, so the place in it is lost.
+        if identity not in self._followed or is_replaced:
             self._followed[identity] = Tail(path, self.open_runs, named=named)
         tail = self._followed[identity]
         tail.path = path

@@ -4,9 +4,8 @@ They are JSON Lines: a header, and then a line for what one request held of one 
 starts with its trace's id, so that a trace's lines can be found without decoding any.
 """
 
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -21,6 +20,7 @@ from .._readers.files import TraceFile, Warn, cause_of, warn_skipped
 from .._readers.span_runs import Trace, warn_of_stray_logs
 from .._schema.conventions import RUN
 from .._schema.raw_span import Event, Nanoseconds, RawLog, RawSpan, Record
+from .rewriting import split_lines
 
 RECEIVED_VERSION = 2
 """Version 1 is the same, but for spans' links."""
@@ -129,6 +129,29 @@ def received_runs(places: Iterable[tuple[Path, int, int]], warn: Warn = warn_ski
     return list(trace.runs())
 
 
+def trace_of_line(line: bytes) -> str | None:
+    found = _TRACE_ID.match(line)
+    return None if found is None else found[1].decode()
+
+
+def trace_from(lines: Iterable[bytes]) -> Trace:
+    """Damage is passed over."""
+    trace = Trace()
+    for line in lines:
+        _add(trace, line, lambda _: None)
+    return trace
+
+
+def without_spans(line: bytes, span_ids: Container[str]) -> bytes:
+    """A trace's line without those spans and their log records. Empty if it is damaged."""
+    try:
+        records = list(_records(_decode(line)))
+    except (ValueError, RecursionError):
+        return b""
+    kept = [record for record in records if record.span_id not in span_ids]
+    return line if len(kept) == len(records) else b"".join(received_lines(kept))
+
+
 class Received:
     """Holds received lines as they are, and decodes a trace's only when it makes its runs."""
 
@@ -137,7 +160,7 @@ class Received:
 
     def add(self, file: TraceFile) -> None:
         damaged = file.damaged if file.named else partial(_skipped, file.warn, file.name)
-        for trace_id, _, line in _lines(_split(file.byte_blocks()), file.name, file.damaged):
+        for trace_id, _, line in _lines(split_lines(file.byte_blocks()), file.name, file.damaged):
             self._lines.setdefault(trace_id, []).append((line, damaged))
 
     def runs(self) -> Iterator[Run]:
@@ -153,18 +176,6 @@ class Received:
 
 def _skipped(warn: Warn, name: str, cause: str) -> None:
     warn(f"{name}: skipped a damaged part: {cause}")
-
-
-def _split(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Lines with their ends, and then whatever follows the last."""
-    begun: list[bytes] = []
-    for block in blocks:
-        for part in io.BytesIO(block):
-            begun.append(part)
-            if part.endswith(b"\n"):
-                yield b"".join(begun)
-                begun = []
-    yield b"".join(begun)
 
 
 def _lines(

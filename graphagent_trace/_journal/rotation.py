@@ -13,6 +13,7 @@ from pathlib import Path
 from .._files import make_folder, owner_only
 from .budget import RUN_FILE, room_for_runs, with_limit
 from .retention import Retention, file_seconds
+from .rewriting import may_be_lost
 from .scores import is_score_file
 
 FILE_BYTES = 64 * 2**20
@@ -68,6 +69,7 @@ class RotatingFiles:
 
         False if someone has moved, removed or emptied the file, as logrotate does. Nothing is
         written then, since the lines may need what the file held. The next write begins a file.
+        False too if the file is being rewritten, which may or may not keep the lines.
         """
         size, self._size = self._size, 0  # unless this write succeeds, the next begins a file
         if not size:
@@ -93,6 +95,8 @@ class RotatingFiles:
             if not size:
                 path.unlink(missing_ok=True)
             raise
+        if may_be_lost(path, size + len(lines)):
+            return False
         self._size = size + len(lines)
         return True
 

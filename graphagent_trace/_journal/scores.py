@@ -20,6 +20,7 @@ from .._readers.files import Warn, cause_of, open_trace_file, skipping_bad_file,
 from .._schema.credentials import hide_credentials
 from .._schema.ids import otel_ids_meant_by, otel_ids_of
 from .._schema.step import Count
+from .rewriting import may_be_lost
 
 SCORES_FORMAT = "graphagent-scores"
 SCORES_VERSION = 1
@@ -131,18 +132,28 @@ def write_scores(folder: Path, scores: Sequence[Score]) -> None:
     if len(scores) > 1:  # a file of their own, so that not even a kill leaves only some
         replace_file(folder / name.format(os.urandom(4).hex()), [lines])
         return
-    path = folder / name.format(writer.name)
-    with writer.lock, open(path, "ab", buffering=0, opener=owner_only) as file:
+    with writer.lock:
+        try:
+            while not _append(folder / name.format(writer.name), lines):
+                writer.name = os.urandom(4).hex()
+        except OSError:
+            writer.name = os.urandom(4).hex()  # in case a torn line stays
+            raise
+
+
+def _append(path: Path, lines: bytes) -> bool:
+    """False if the file is being rewritten, so that the lines must go to another."""
+    with open(path, "ab", buffering=0, opener=owner_only) as file:
         size, rest = file.tell(), memoryview(lines)
         try:
             while rest:
                 rest = rest[file.write(rest) :]
             os.fsync(file.fileno())
         except OSError:
-            writer.name = os.urandom(4).hex()  # in case a torn line stays
             with suppress(OSError):
                 file.truncate(size)
             raise
+    return not may_be_lost(path, size + len(lines))
 
 
 class _Writer:

@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
+from .._schema.records import CONTENT_FIELDS
 from .._schema.text import folded
-from .lines import MAX_LINE_BYTES, VALUE_LINE_START, ValueRecord, encode_line
+from .lines import KNOWN_KINDS, MAX_LINE_BYTES, VALUE_LINE_START, ValueRecord, encode_line
 
 REFERENCE = "$"
 MAX_EXPANDED_BYTES = 64 * 2**20
@@ -48,6 +49,31 @@ def fingerprint(value: Any) -> Fingerprint:
 def numbers_used(line: bytes) -> Iterable[int]:
     """The values that a line refers to, and possibly others, without decoding it."""
     return map(int, _NUMBER_USED.findall(line))
+
+
+def numbers_needed(line: bytes) -> set[int]:
+    """Just the values that a line refers to: content may have a key such as ``then`` too."""
+    if not (numbers := set(numbers_used(line))):
+        return numbers
+    try:
+        fields = msgspec.json.decode(line, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return numbers
+    if fields.get("kind") == "value":
+        numbers = {n for key in ("extends", "then") if type(n := fields.get(key)) is int}
+        pending = [fields.get("is")]
+    elif fields.get("kind") in tuple(KNOWN_KINDS):
+        numbers, pending = set(), [fields.get(name) for name in CONTENT_FIELDS]
+    else:
+        return numbers
+    while pending:
+        if type(stored := pending.pop()) is list:
+            pending += stored
+        elif type(stored) is dict:
+            if _is_reference(stored) and type(stored[REFERENCE]) is int:
+                numbers.add(stored[REFERENCE])
+            pending += stored.values()
+    return numbers
 
 
 def number_given(line: bytes) -> int | None:

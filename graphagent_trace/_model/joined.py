@@ -47,6 +47,11 @@ def join_calls(runs: Iterable[Run]) -> list[Run]:
     ]
 
 
+def callers_of(runs: Iterable[Run]) -> dict[str, str]:
+    """By a run's id, that of the run which `join_calls` would put it in."""
+    return {run_id: caller for run_id, (caller, _) in _callers({run.id: run for run in runs})}
+
+
 def _callers(runs: dict[str, Run]) -> Iterator[tuple[str, _Place]]:
     index_of = cache(lambda run_id: RunIndex(runs[run_id]))
     by_span = _places_by_span(runs.values())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .._analysis.failures import ErrorKey
 from .._schema.ids import otel_ids_meant_by
 from .conditions import CONDITION, Condition, storable
-from .fields import ATTRIBUTE, CALLER, CAUSE, REPLAY_TAG, TAG, TRACE, cause_value, is_field
+from .fields import ATTRIBUTE, CALLER, CAUSE, REPLAY_TAG, TAG, TRACE, Value, cause_value, is_field
 from .tree import AllOf, Among, AnyOf, Has, IdStarts, Not, Started, Test
 
 SHORTEST_ID = 4
@@ -27,6 +27,7 @@ class Query:
         since_ns, until_ns: A run starts at the first or later, and before the second.
         cause: The key of an error that began in the run.
         callers: The ids of runs, one of which called it.
+        among: A field, and values of which the run has one.
         outermost: Whether only runs that nothing called are wanted.
         replays: Whether runs that replayed another are wanted too. See `without_replays`.
     """
@@ -42,6 +43,7 @@ class Query:
     callers: frozenset[str] | None = None
     outermost: bool = False
     replays: bool = True
+    among: tuple[str, frozenset[Value]] | None = None
 
     @staticmethod
     def parse(where: Iterable[str] | str = (), search: str | None = None) -> "Query":
@@ -115,6 +117,8 @@ class Query:
             yield AnyOf((*runs, _of_trace(text)))
         if self.callers is not None:
             yield Has(CALLER, Among(frozenset(self.callers)))
+        if self.among is not None:
+            yield Has(self.among[0], Among(self.among[1]))
         if self.outermost:
             yield Not(Has(CALLER))
         if not self.replays:

@@ -5,11 +5,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter, itemgetter
 
-from .._model.run import Run
+from .._model.run import Run, Step
 from .._schema.conventions import ID, NODE, RUN, STEP_COUNT
 from .._schema.raw_span import Event, RawLog, RawSpan, Record
 from .files import cause_of
-from .foreign import foreign_run, with_inner_spans
+from .foreign import foreign_run, foreign_run_id, with_inner_spans
 from .own_run import OwnRun, is_own
 
 _CLOCK_ERROR_NS = 1_000_000  # between a span's clock and that of the step made from it
@@ -56,6 +56,7 @@ class Trace:
         self._ours: dict[str, _Ours] = {}
         self._foreign: list[RawSpan] = []
         self._logs: dict[str, list[Event]] = {}  # by span id
+        self._recorded: dict[str | None, str] = {}  # our step's span, by the one it was made from
 
     def add(self, record: Record, damaged: Callable[[str], None]) -> None:
         if isinstance(record, RawLog):
@@ -91,6 +92,20 @@ class Trace:
             yield run
         if outer := inner.get(None):
             yield foreign_run(outer, logs)
+
+    def runs_by_span(self) -> dict[str, str | None]:
+        """Once `runs` is exhausted: the id of each span's run. None for one that only logs name."""
+        runs = {span_id: run for run, ours in self._ours.items() for span_id in ours.step_ids}
+        runs |= {str(span_id): runs[own_id] for span_id, own_id in self._recorded.items()}
+        for own_id, spans in self._by_own_ancestor().items():
+            for span in spans:
+                runs[span.span_id] = runs[own_id] if own_id else foreign_run_id(span.trace_id)
+        return dict.fromkeys(self._logs) | runs
+
+    def spans_timed_as(self, steps: Iterable[Step]) -> set[str]:
+        """The ids of the other systems' spans that became these steps."""
+        times = {(step.service, step.start_ns, step.end_ns) for step in steps}
+        return {s.span_id for s in self._foreign if (s.service, s.start_ns, s.end_ns) in times}
 
     def _add_own(self, span: RawSpan) -> None:
         run_id, step_id = span.attributes[RUN], span.attributes[ID]
@@ -139,7 +154,7 @@ class Trace:
         by_name: defaultdict[str, deque[tuple[int, str]]] = defaultdict(deque)
         for span_id, (start_ns, name) in sorted(candidates, key=itemgetter(1)):
             by_name[name].append((start_ns, span_id))
-        own_ids: dict[str | None, str] = {}
+        own_ids = self._recorded
         for span in sorted(outer, key=attrgetter("start_ns")):
             steps = by_name[span.name]
             while steps and steps[0][0] < span.start_ns - _CLOCK_ERROR_NS:

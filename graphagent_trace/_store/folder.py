@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from .._analysis.summary import RunSummary
+from .._journal.erasure import Erasure
 from .._journal.reading import is_journal
 from .._journal.received import holds_received, is_received
 from .._model.index import FlowEdge
@@ -106,6 +107,12 @@ class IndexedFolder(ScannedFiles):
                     self.refresh(progress)
                 elif code != sqlite3.SQLITE_BUSY:  # or else a command is doing the same
                     raise
+
+    def erase(self, erasure: Erasure) -> None:
+        with self._lock:
+            self._versions_before = self.version + 1
+            self.close()  # since the index is removed too
+            super().erase(erasure)
 
     def _changed(self) -> None:
         super()._changed()

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .._journal.copying import RunWriter
+from .._journal.erasure import Erasure
 from .._journal.scores import Score, Scores, append_scores, write_scores
 from .._model.run import Run
 from .._query.filters import Query
 from .._query.matching import RunMatcher
 from .._readers.files import find_files
+from .erase_files import erase_from_folders, noted_erasure
 from .load import followed_runs, read_runs
 from .store import Progress, Store, StoreOptions, ignore
 
@@ -51,6 +53,22 @@ class ScannedFiles(Store):
         finally:
             self._changed()
         return count
+
+    @property
+    def can_erase(self) -> bool:
+        """A file's runs may go on in the others of its folder, where its scores and index are."""
+        return not any(path.is_file() for path in self.paths)
+
+    def erase(self, erasure: Erasure) -> None:
+        if not self.can_erase:
+            super().erase(erasure)
+        try:
+            erase_from_folders(self.paths, erasure)
+        finally:
+            self._changed()
+
+    def unfinished_erasure(self) -> Erasure | None:
+        return noted_erasure(self.paths[0])
 
     def score_records(self) -> Scores:
         return Scores.read(find_files([path for path in self.paths if path.exists()], (0, 1)))

@@ -121,6 +121,10 @@ class Store(ABC):
         """
         raise ValueError(f"{self.name}: cannot keep runs; a folder can")
 
+    @property
+    def can_erase(self) -> bool:
+        return type(self).erase is not Store.erase
+
     def erase(self, erasure: Erasure) -> None:
         """When this returns, no byte that only those runs or their scores had is stored.
 
