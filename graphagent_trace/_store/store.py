@@ -86,11 +86,13 @@ class Store(ABC):
     Attributes:
         name: What to call it in a message. It holds no password.
         paths: The files and folders that it reads, if any.
+        url: That of its database, by which another process can open it. It may hold a password.
     """
 
     def __init__(self, name: str, options: StoreOptions) -> None:
         self.name, self.options = name, options
         self.paths: Sequence[Path] = ()
+        self.url: str | None = None
         self._last_matcher: RunMatcher | None = None
 
     def __enter__(self) -> Self:

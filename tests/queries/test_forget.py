@@ -428,12 +428,12 @@ def test_received_spans_go_while_the_page_is_served(tmp_path):
                 header = traceparent(state)
             send(to_otlp_json(state))
             send(in_trace_of(header, Span(user, "caller", 0, 1)))
-        wait_until(lambda: listed().count("ticket-7") >= 2, 10)
+        wait_until(lambda: listed().count("ticket-7") >= 2)
 
         check_forgets(tmp_path)
 
         send(otlp(Span("later", None, 0, 9)).replace(TRACE, "1" * 32))
-        wait_until(lambda: "later" in listed() and listed().count("ticket-7") == 1, 10)
+        wait_until(lambda: "later" in listed() and listed().count("ticket-7") == 1)
     assert sorted(len(run.steps) for run in runs_in(tmp_path).values()) == [1, 2]
     assert holders(tmp_path) == []
 
