@@ -22,8 +22,8 @@ from graphagent_exporters._page.samples import (
 from graphagent_exporters._page.text import Allowance, clipped, plain
 from graphagent_exporters._page.trends import (
     grouping_fields,
-    is_id,
     likely_sides,
+    may_part_sides,
     trends_view,
     usual_period,
 )
@@ -33,7 +33,7 @@ from graphagent_trace._content.calls import model_calls
 from graphagent_trace._journal.scores import new_score, removed_score, typed_score
 from graphagent_trace._model.redaction import without_credentials
 from graphagent_trace._query.conditions import Condition
-from graphagent_trace._query.fields import ATTRIBUTE, TAG, TIME_FIELDS, checked_field
+from graphagent_trace._query.fields import ATTRIBUTE, TIME_FIELDS, checked_field
 from graphagent_trace._query.filters import Query
 from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._store.joined import JoinedSample, joined_run, joined_sample, sample_note
@@ -154,8 +154,8 @@ class Answers:
 
     def sides(self, asked: Question) -> list[str]:
         store = self._store
-        tags = (field for field in store.fields() if field.startswith(TAG))
-        varied = [tag for tag in tags if not is_id(tag) and len(store.values(tag, limit=2)) > 1]
+        tags = filter(may_part_sides, store.fields())
+        varied = [tag for tag in tags if len(store.values(tag, limit=2)) > 1]
         return likely_sides(varied, partial(store.groups, self._query(asked.filter)))
 
     # The filter box

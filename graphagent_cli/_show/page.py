@@ -9,6 +9,7 @@ from graphagent_trace import advice
 from graphagent_trace._analysis.view.run_view import RunView, error_text
 from graphagent_trace._content.transcript import transcripts
 from graphagent_trace._schema.ids import otel_ids_of
+from graphagent_trace._schema.resources import chosen_first
 
 from .._terminal import duration, printable
 from .._words import (
@@ -66,7 +67,7 @@ def _heading(view: RunView, width: int, everything: bool) -> Iterator[str]:
         "trace": run.trace_id + ("  (also its id in Jaeger)" if jaeger_id == run.trace_id else ""),
         "Jaeger": jaeger_id != run.trace_id and jaeger_id,
         "service": run.root.service,
-        "tags": one_line(", ".join(pairs(run.tags))),
+        "tags": one_line(", ".join(pairs(chosen_first(run.tags)))),
         "usage": usage_in_words(view.spend),
         "scores": scores_in_words(run.scores),
         "caller": run.caller and f"step {run.caller['id']} of run {run.caller['run']}",

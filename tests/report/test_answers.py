@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import pytest
@@ -150,6 +151,13 @@ def test_the_filter_takes_what_is_typed(typed_at, text, found):
 def test_what_finds_nothing_gets_a_suggestion(typed_at, text, hint):
     meaning = ask(typed_at, "meaning", text=text)
     assert hint in " ".join(complete(typed_at, "runs", filter=meaning)["hints"])
+
+
+def test_a_side_of_one_digit_is_not_taken_for_the_start_of_an_id(typed_at):
+    with pytest.raises(HTTPError) as refusal:
+        ask(typed_at, "compare", before="0", after="version=2")
+    with refusal.value as answer:
+        assert "no condition such as version=2" in json.load(answer)["error"]
 
 
 @contextmanager

@@ -178,6 +178,36 @@ def test_the_newest_of_many_versions_are_compared_and_plotted(visit, tmp_path):
         page.close()
 
 
+def test_an_sdks_own_tags_neither_crowd_the_list_nor_pass_for_versions(report):
+    def tags(n):
+        return {"telemetry.sdk.version": f"1.{n % 2}", "region": "ab"[n // 2]} | dict.fromkeys(
+            "wxyz", 1
+        )
+
+    page = report([replace(diamond(n), tags=tags(n)) for n in range(4)])
+    assert texts(page, "#run-table .rest")[1] == "region=bw=1x=1y=1+1"
+    assert go(page, view="trends").input_value("#group-by") == "name"
+    page.get_by_role("link", name="Compare").click()
+    assert settled(page).input_value("#after") == "tag.region=b"
+    assert "telemetry.sdk.version=1.0" in texts(go(page, run=diamond(0).id), "#run-badges .tag")
+
+
+def test_a_recovered_run_says_from_what_and_its_last_instant_has_a_bar(report):
+    steps = (
+        root("flow", 0, 1000),
+        step(1, "find", 0, 10, status="ERR", error=ERROR),
+        step(2, "find", 10, 999.99, [1], via="retry", attempt=2),
+        step(3, "log", 999.99, 1000, [2]),
+    )
+    page = report(Run("r", "t", steps))
+    assert texts(page, "#run-notes .note") == [
+        "It recovered from an error in find — KeyError: no such key"
+    ]
+    assert "Result" not in facts(page, "#step")
+    bar, track = (page.locator(f"#step-3 {part}").bounding_box() for part in (".bar", ".track"))
+    assert bar["x"] + 1.5 < track["x"] + track["width"]
+
+
 def test_on_a_narrow_screen_ids_keep_their_ends_and_a_chosen_step_comes_into_view(report):
     runs = [replace(diamond(n), trace_id=f"{'support-ticket-' * 3}{n:04}") for n in (1, 2)]
     page = report(runs, viewport={"width": 420, "height": 600})

@@ -7,6 +7,7 @@ from graphagent_trace._analysis.failures import ErrorOrigin
 from graphagent_trace._analysis.summary import RunSummary
 from graphagent_trace._analysis.usage.spend import Spend
 from graphagent_trace._schema.credentials import hide_credentials
+from graphagent_trace._schema.resources import chosen_first, is_detected
 
 from .text import as_text, clipped, plain
 
@@ -15,7 +16,7 @@ MAX_CAUSES = 16
 
 
 def run_row(run: RunSummary) -> dict[str, Any]:
-    tags = hide_credentials(run.tags)
+    tags = chosen_first(hide_credentials(run.tags))
     return {
         "id": run.run,
         "traceId": clipped(run.trace_id),
@@ -26,6 +27,7 @@ def run_row(run: RunSummary) -> dict[str, Any]:
         "outcome": run_outcome(run),
         "name": clipped(run.name),
         "tags": [(clipped(k), clipped(as_text(v))) for k, v in islice(tags.items(), MAX_TAGS)],
+        "chosenTags": sum(not is_detected(key) for key in tags),
         "scores": plain(list(islice(run.scores.items(), MAX_TAGS))),
         "causes": _distinct_causes(run.causes),
         "caller": run.caller and clipped(run.caller["run"]),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from graphagent_trace._query.fields import SCORE, TAG, TIME_FIELDS, period_of
 from graphagent_trace._query.groups import RunGroup
+from graphagent_trace._schema.resources import is_detected
 
 from .text import plain
 
@@ -21,19 +22,24 @@ _HOUR_NS = 3600 * 10**9
 
 
 def is_version(field: str) -> bool:
-    return field.startswith(TAG) and bool(_VERSION.search(field))
+    return _is_chosen_tag(field) and bool(_VERSION.search(field))
 
 
-def is_id(field: str) -> bool:
-    return field.endswith(".id")
+def _is_chosen_tag(field: str) -> bool:
+    return field.startswith(TAG) and not is_detected(field.removeprefix(TAG))
+
+
+def may_part_sides(field: str) -> bool:
+    """Whether its values are worth offering as the sides of a comparison."""
+    return _is_chosen_tag(field) and not field.endswith(".id")
 
 
 def grouping_fields(fields: Iterable[str]) -> list[str]:
     """Those to offer, the likeliest first."""
     keyed = sorted(field for field in fields if field.startswith((TAG, SCORE)))
-    ids = list(filter(is_id, keyed))
+    last = [field for field in keyed if field.startswith(TAG) and not may_part_sides(field)]
     usual = [*filter(is_version, keyed), "name", "model", "error", *reversed(TIME_FIELDS)]
-    return list(dict.fromkeys([*usual, *(field for field in keyed if field not in ids), *ids]))
+    return list(dict.fromkeys([*usual, *(field for field in keyed if field not in last), *last]))
 
 
 def usual_period(span_ns: int) -> str:
@@ -62,7 +68,7 @@ def trends_view(groups: list[RunGroup], field: str, period: str) -> dict[str, An
 
 def likely_sides(fields: Iterable[str], groups_by: Callable[[str], list[RunGroup]]) -> list[str]:
     """The values of the likeliest tag that has several, or else the days; the newest last."""
-    tags = [f for f in grouping_fields(fields) if f.startswith(TAG) and not is_id(f)]
+    tags = list(filter(may_part_sides, grouping_fields(fields)))
     for field in (*tags[:MAX_TAGS_TRIED], "day"):
         groups = sorted(groups_by(field), key=lambda group: group.first_start_ns)
         sides = [equal_to(field, group.value) for group in groups if group.value is not None]

@@ -143,7 +143,7 @@ function drawDetail(row, detail) {
   const markVertex = drawRunGraph(row, detail, choose);
   const timeline = drawTimeline(byId("timeline"), detail, openRun.timeline, choose);
   byId("zoom-step").onclick = timeline.zoom;
-  drawRunNotes(detail, origin, reader);
+  drawRunNotes(row, detail, origin, reader);
   drawTabs(tabs);
   fill(
     byId("conversation"),
@@ -195,7 +195,15 @@ function failureNote(origin, { stepLink }) {
   return note("failed", began, stepLink(origin.id), " — ", foldedText(failureOf(origin)));
 }
 
-function drawRunNotes(detail, origin, { stepLink }) {
+function recoveryNote({ causes }, { steps }, { stepLink }) {
+  const [{ node }, count] = [causes[0], sum(causes, (cause) => cause.count)];
+  const first = steps.find((step) => step.node === node && statusOf(step).tone === "failed");
+  const errors = count > 1 ? `${whole(count)} errors, the first` : "an error";
+  const lead = `It recovered from ${errors} in `;
+  return first && note("warning", lead, stepLink(first.id), " — ", foldedText(failureOf(first)));
+}
+
+function drawRunNotes(row, detail, origin, { stepLink }) {
   const madeUp = ({ step, value }) =>
     note(
       "warning",
@@ -207,6 +215,7 @@ function drawRunNotes(detail, origin, { stepLink }) {
   fill(
     byId("run-notes"),
     origin && failureNote(origin, { stepLink }),
+    row.outcome === "recovered" && recoveryNote(row, detail, { stepLink }),
     detail.madeUp.slice(0, 3).map(madeUp),
     remarks(detail.notes),
   );

@@ -1,6 +1,7 @@
 // The Runs view: totals, the list, the commonest errors and the plots.
 
 const PAGE_SIZE = 15;
+const MOST_LISTED_TAGS = 4;
 const MOST_GIST_STEPS = 2000;
 
 /** What was last asked and answered in a run, by `gistKey`. The index holds no content. */
@@ -144,6 +145,13 @@ function labelChips({ scores, tags }) {
   ];
 }
 
+/** A row has room for a few tags. The run's own view has them all. */
+function listedLabels({ scores, tags, chosenTags }) {
+  const shown = tags.slice(0, Math.min(chosenTags, MOST_LISTED_TAGS));
+  const more = chosenTags - shown.length;
+  return [labelChips({ scores, tags: shown }), more > 0 && html("small", {}, `+${more}`)];
+}
+
 const toCause = ({ key }, flow) => toList({ cause: JSON.stringify(key), flow });
 
 function drawRunTable({ rows, flows }, { field, descending }) {
@@ -166,7 +174,7 @@ function drawRunTable({ rows, flows }, { field, descending }) {
         ),
       ),
     run.caller && [link(toRun(run.caller), "called by another run"), " "],
-    labelChips(run),
+    listedLabels(run),
   ];
   const figure = (label, sort, cell) => ({ label, sort, cell, number: true });
   const has = (column, isIn) => {
