@@ -292,6 +292,16 @@ def test_waits_false_and_the_last_route_are_drawn(report):
     assert held["width"] / whole["width"] == pytest.approx(5 / 8, abs=0.01)
 
 
+def test_a_wait_between_parallel_steps_passes_over_the_one_between_them(report):
+    a, b = step(1, "a", 0, 5), step(2, "b", 0, 9)
+    c = step(3, "c", 0, 8, waits=(Wait(1, "result", a.start_ns, a.end_ns),))
+    page = report(Run("r", "t", (root("flow", 0, 9), a, b, c)))
+    boxes = [box.bounding_box() for box in page.locator("#run-graph .vertex").all()]
+    edge = page.locator("#run-graph .edge .line").bounding_box()
+    assert edge["x"] < boxes[1]["x"] < edge["x"] + edge["width"]
+    assert page.locator("#run-graph svg").bounding_box()["y"] < edge["y"] < boxes[1]["y"] - 5
+
+
 @pytest.mark.parametrize("count", [3, 9])
 def test_a_map_that_ran_one_item_at_a_time_is_not_drawn_as_parallel(report, count):
     async def read(state, item):

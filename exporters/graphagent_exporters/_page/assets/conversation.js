@@ -101,7 +101,7 @@ function turnView(turn, detail, reader) {
       html("span.role", {}, quoted(turn.role)),
       step && [reader.stepLink(step.id, usage?.model), stepBadges(step)],
       isCut && badge("warning", visible(`stopped: ${turn.finish}`)),
-      turn.kind === "tool" && html("span", {}, "no message holds this"),
+      turn.kind === "tool" && html("span", {}, "outside the model's messages"),
       turn.kind === "history" && html("span", { "data-history": turn.key }, "history"),
       html("small", {}, figures.filter(Boolean).join(" · ")),
       copyButton("Copy", () => textOfTurn(turn)),

@@ -32,7 +32,7 @@ function layOut(vertices, edges) {
   }
   for (const link of links) routeLink(link, rows);
   loops.forEach(routeLoop);
-  edges.filter((edge) => edge.isAside).forEach(routeAside);
+  for (const edge of edges) if (edge.isAside) routeAside(edge, vertices);
   return size;
 }
 
@@ -252,16 +252,28 @@ function routeLink({ edge, top, bottom, waypoints, up }, rows) {
   edge.labelAt = [x, rows[row].y + rows[row].height / 2];
 }
 
-/** From the side of one box to the facing side of the other. */
-function routeAside(edge) {
+/** From the side of one box to the facing side of the other, if no box lies between them. */
+function routeAside(edge, vertices) {
   const { from, to } = edge;
   const way = to.x + to.width / 2 >= from.x + from.width / 2 ? 1 : -1;
   const side = (box, facing) => [box.x + (facing > 0 ? box.width : 0), box.y + 20 + 6 * way];
   const [[x, y], [endX, endY]] = [side(from, way), side(to, -way)];
+  const isBetween = (box) => (box.x - x) * (box.x - endX) < 0 && box.y === from.y;
+  if (to.y === from.y && vertices.some(isBetween)) return routeOver(edge, way);
   const reach = way * Math.max(8, Math.abs(endX - x) / 2);
   edge.path = `M${x} ${y}C${x + reach} ${y} ${endX - reach} ${endY} ${endX} ${endY}`;
   edge.tip = { at: [endX, endY], turn: -90 * way };
   edge.labelAt = [x, y];
+}
+
+/** Along the top of a row, since an edge that passed behind a box would seem to start there. */
+function routeOver(edge, way) {
+  const corner = (box, facing) => box.x + (facing > 0 ? box.width - 14 : 14);
+  const [x, endX, y] = [corner(edge.from, way), corner(edge.to, -way), edge.from.y];
+  const [top, bend] = [y - 11, 6 * way];
+  edge.path = `M${x} ${y}Q${x} ${top} ${x + bend} ${top}H${endX - bend}Q${endX} ${top} ${endX} ${y}`;
+  edge.tip = { at: [endX, y], turn: 0 };
+  edge.labelAt = [x, top];
 }
 
 function routeLoop(edge) {
