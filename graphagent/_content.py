@@ -111,6 +111,9 @@ class _Copier:
         try:
             if type(value) is dict or type(value) is list:  # most values are JSON's
                 return self._container(value, value, depth)
+            if value is None or type(value) is bool or (type(value) is int and 0 <= value < 2**63):
+                self.structure_bytes += len(repr(value)) + 1
+                return value
             if isinstance(value, str):
                 return self._text(
                     value if type(value) is str or not hides_itself(value) else SECRET
@@ -132,7 +135,7 @@ class _Copier:
                 return self._text(f"{type(value).__name__}: {value}")
             if hasattr(value, "__len__") or not prints_itself(value):
                 # Printing a lazy collection may fetch it, and a repr may show a client's key.
-                if value is not None and not isinstance(value, int | float):
+                if not isinstance(value, int | float):
                     return self._text(f"<{type(value).__name__}>")
             elif not hasattr(value, "__float__"):
                 return self._text(SECRET if hides_itself(value) else str(value))
@@ -177,7 +180,8 @@ class _Copier:
         return copies
 
     def _text(self, text: str) -> str:
-        text = _text_without_media(text)
+        if ";" in text or text.startswith(_MEDIA_STARTS):  # one character is quick to look for
+            text = _text_without_media(text)
         if type(text) is str and text.isascii():
             size = len(text)
         else:
@@ -222,7 +226,7 @@ def _without_media(part: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 def _text_without_media(text: str) -> str:
     """A data URL may stand inside a longer text, such as Markdown or JSON."""
-    if ";" in text and ";base64," in text:  # one character is far quicker to look for
+    if ";base64," in text:
         return _DATA_URL.sub(lambda url: _describe_media(url[1], _decoded_size(url[2])), text)
     if (
         text.startswith(_MEDIA_STARTS)

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from ..._content import apis
-from ..._content.apis.chat import Message, Part, parts_of
+from ..._content.apis.chat import Message, Part, model_input, parts_of
 
 _KEYS = ("messages", "contents", "input", "prompt")
 
@@ -18,15 +18,14 @@ class History:
 
     def __init__(self, request: apis.Request) -> None:
         self.request = request
-        self._key = next((key for key in _KEYS if key in request.body), _KEYS[0])
-        items = request.body.get(self._key)
+        items = next((request.body[key] for key in _KEYS if key in request.body), None)
         self.items: list[Any] = items if isinstance(items, list) else [items]
 
     @cached_property
     def _tail(self) -> tuple[list[Message], Message, list[Message]]:
         """What came before the model's last message, that message, and what came after it."""
         for size in (4, 32, len(self.items)):
-            messages = self.request._replace(body={self._key: self.items[-size:]}).messages
+            messages = model_input(self.items[-size:])["messages"]
             is_whole = size >= len(self.items)
             for at in reversed(range(0 if is_whole else 1, len(messages))):
                 if messages[at]["role"] == "assistant":

@@ -189,6 +189,8 @@ def _messages(value: Any, default_role: str, converted: Converted | None = None)
 
 
 def _message(item: Any, default_role: str) -> list[Message]:
+    if _is_bare_text(item):
+        return [{"role": item["role"], "parts": [parts.text(item["content"])]}]
     role = _role(item)
     if role is None:
         match item:
@@ -213,6 +215,16 @@ def _message(item: Any, default_role: str) -> list[Message]:
         item.get("response_metadata"), "finish_reason", "stop_reason"
     )
     return _with_results_apart(_finished(message, reason))
+
+
+def _is_bare_text(item: Any) -> bool:
+    """Most messages hold only a role and a text, and need none of the search for other parts."""
+    return (
+        type(item) is dict
+        and item.get("role") in ("user", "assistant", "system", "developer")
+        and type(text := item.get("content")) is str
+        and sum(map(bool, item.values())) == 1 + bool(text)
+    )
 
 
 def _finished(message: Message, reason: Any) -> Message:
