@@ -160,12 +160,12 @@ class JournalFile:
 
     def feed(self, block: bytes) -> Iterator[PlacedRun]:
         """Read the lines that ``block`` completes."""
-        open_runs = self._open_runs
+        open_runs, head = self._open_runs, slice(len(VALUE_LINE_START))
         for line in self._whole_lines(block):
             self._line_number += 1
             start = self._offset
             self._offset = end = start + len(line)
-            if self._has_content and line.startswith(VALUE_LINE_START):
+            if line[head] == VALUE_LINE_START and self._has_content:  # quicker than startswith
                 self.add_value(line)
                 continue
             try:

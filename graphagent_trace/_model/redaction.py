@@ -50,8 +50,8 @@ def with_safe_labels(run: Run) -> Run:
     That is far quicker than a search of its content, which each view makes for itself.
     """
     hide, steps = CredentialFilter().hide, run.steps
-    names = {step.node for step in steps}
-    if any(step.error for step in steps) or any(hide(name) is not name for name in names):
+    labels = [*{step.node for step in steps}, *[step.error for step in steps if step.error]]
+    if [label for label in labels if hide(label) is not label]:
         steps = tuple(replace(s, node=hide(s.node), error=hide(s.error)) for s in steps)
     tags = hide(run.tags)
     return run if steps is run.steps and tags is run.tags else replace(run, steps=steps, tags=tags)

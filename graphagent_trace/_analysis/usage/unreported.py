@@ -15,10 +15,10 @@ _COUNTS = frozenset(("input_tokens", "output_tokens", "cost_usd"))
 
 def unreported_calls(steps: Sequence[Step], own: list[tuple[Step, Amounts]]) -> list[Step]:
     """``own`` has each step's own amounts, with repeated reports taken out."""
-    amounts = {step.id: each for step, each in own}
-    silent = [
-        step for step in steps if step.attributes and _lacks_usage(step, amounts.get(step.id, {}))
-    ]
+    whole = {step.id for step, each in own if "output_tokens" in each or "cost_usd" in each}
+    doubtful = [step for step in steps if step.attributes and step.id not in whole]
+    amounts = {step.id: each for step, each in own} if doubtful else {}
+    silent = [step for step in doubtful if _lacks_usage(step, amounts.get(step.id, {}))]
     if not silent:
         return []
     ids = {step.id for step in silent}
@@ -41,8 +41,6 @@ def unreported_calls(steps: Sequence[Step], own: list[tuple[Step, Amounts]]) -> 
 
 
 def _lacks_usage(step: Step, amounts: Amounts) -> bool:
-    if "output_tokens" in amounts or "cost_usd" in amounts:
-        return False
     kind = declared_kind(step.attributes)
     if kind == "chat" and API in step.attributes and "input_tokens" in amounts:
         return True  # its stream ended before the count of its output came
