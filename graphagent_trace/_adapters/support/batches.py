@@ -20,8 +20,8 @@ from weakref import ref
 
 from graphagent._adapting import RunningStep, current_step
 
-from ..tools.program import is_program
 from .patcher import Function, Patcher
+from .program_code import is_program
 
 MOST_JOBS = 64  # that are looked at in one list
 MOST_FIELDS = 16  # of one job

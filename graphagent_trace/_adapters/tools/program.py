@@ -1,18 +1,18 @@
-"""Tells the program's own code from its libraries', and finds its functions by name.
+"""Finds the program's own functions by name.
 
 A search goes through the program's modules, and not the whole heap, so that it stays short.
 """
 
 import gc
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
 from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
+
+from ..support.program_code import is_program
 
 MOST_GLOBALS = 20_000  # that one search looks into
 MOST_HELD = 300  # objects that are looked at inside a decorator's or a framework's wrapper
@@ -20,23 +20,6 @@ MOST_BLOCKS = 10_000_000  # of memory, in a heap that is passed over for closure
 MOST_CODES = 16  # each makes that pass slower
 _DEPTH_HELD = 7
 FEW_THREADS = 32
-
-_OURS = ("graphagent", "graphagent_trace", "graphagent_exporters", "graphagent_cli")
-_PYTHONS_OWN = tuple({sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")})
-
-
-def is_program(namespace: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of a script, a notebook or a module that is not installed."""
-    name, file = namespace.get("__name__"), namespace.get("__file__")
-    if type(name) is not str or type(file) is not str:
-        return name == "__main__"
-    return _is_program_file(name, file)
-
-
-@lru_cache(maxsize=2**15)
-def _is_program_file(module: str, file: str) -> bool:
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return not (is_installed or file.startswith(_PYTHONS_OWN) or module.split(".")[0] in _OURS)
 
 
 def calling_function() -> str | None:

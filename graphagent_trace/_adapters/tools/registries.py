@@ -15,7 +15,8 @@ from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .program import FEW_THREADS, MOST_GLOBALS, MOST_HELD, body_of, is_program, program_namespaces
+from ..support.program_code import is_program
+from .program import FEW_THREADS, MOST_GLOBALS, MOST_HELD, body_of, program_namespaces
 from .trampolines import original_of
 
 MOST_OBJECTS = 2_000  # that one search looks at, at each depth
