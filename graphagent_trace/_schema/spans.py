@@ -302,6 +302,8 @@ def _origin(run: RunHeader) -> tuple[SpanAddress | None, list[SpanAddress]]:
         remote = SpanAddress(theirs, span, flags)
         if theirs == otel_trace_number(run.trace_id):
             parent = remote
+            # Jaeger would take a link to the parent in place of the parent itself.
+            links = [link for link in links if (link.trace_id, link.span_id) != (theirs, span)]
         else:  # the State was given a trace id of its own, and a parent can't be in another trace
             links.append(remote)
     return parent, links

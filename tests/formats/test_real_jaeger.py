@@ -1,12 +1,17 @@
 """Our spans in a real Jaeger: its API, its UI, and its upload tab."""
 
 import json
+import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from wsgiref.simple_server import make_server
 
 import pytest
+import requests
 
 from graphagent import State, subscribe
-from graphagent_trace import otel_trace_id, to_jaeger_json
+from graphagent import step as own_step
+from graphagent_trace import instrument, otel_trace_id, to_jaeger_json
 from jaeger_server import running_jaeger
 from support import free_port
 
@@ -102,6 +107,37 @@ def test_more_runs_than_one_answer_holds_become_training_data(jaeger, cli, tmp_p
     for command in (["advise"], ["dataset", "-o", tmp_path / "data"]):
         done = cli(*command, *source)
         assert done.returncode == 0, done.stderr
+
+
+def test_a_called_services_spans_lie_inside_the_step_that_called_it(jaeger, cli):
+    flask = pytest.importorskip("flask")
+    app = flask.Flask("orders")
+    app.add_url_rule("/order", "order", own_step("query")(lambda: "shipped"))
+    with (
+        jaeger.exporter(service_name="shop") as exporter,
+        make_server("127.0.0.1", 0, app) as server,
+        ThreadPoolExecutor(1) as serving,
+        instrument(observers=[exporter]),
+    ):
+        served = serving.submit(server.handle_request)
+        with own_step("ask", trace_id="two-services"):
+            requests.get(f"http://127.0.0.1:{server.server_port}/order", timeout=60)
+        served.result()
+        assert exporter.flush(timeout=60)
+    [trace] = json.loads(jaeger.trace(otel_trace_id("two-services"), 4))["data"]
+    names = {
+        span["spanID"]: span["operationName"].removeprefix("invoke_workflow ")
+        for span in trace["spans"]
+    }
+    parents = {
+        names[span["spanID"]]: names[reference["spanID"]]
+        for span in trace["spans"]
+        for reference in span["references"]
+        if reference["refType"] == "CHILD_OF"
+    }
+    assert (parents["query"], parents["GET /order"]) == ("GET /order", "GET 127.0.0.1")
+    shown = cli("show", jaeger.url, "--trace-id", "two-services").stdout
+    assert re.search(r"^ *\d+ {7}query ", shown, re.M), shown
 
 
 def test_a_query_that_jaeger_cannot_answer_says_why(jaeger, cli):
