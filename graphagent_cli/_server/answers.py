@@ -215,6 +215,7 @@ class Answers:
         return what_if_view(self._sample(asked.filter), {asked.name: asked.factor})
 
     def compare(self, asked: Question) -> dict[str, Any]:
+        self._last_sample = None  # two more are about to be held
         query = self._query(asked.filter)
         queries = [side_query(text, query, self._store) for text in (asked.before, asked.after)]
         return comparison_view(*map(self._side, queries))

@@ -191,6 +191,7 @@ def test_behind_a_proxy(week, visit):
     url, folder = week
     listed = json.loads(run_command("list", folder, "--failed", "--json", check=True).stdout)
     with proxy_to(url) as outside:
+        assert_same_answers(outside, folder, {"where": ["failed=true"]}, ("--failed",))
         page = go(visit(outside), where="failed=true")
         assert texts(page, ROWS) == [run["trace_id"] for run in listed[:-16:-1]]
         page.locator(ROWS).first.click()

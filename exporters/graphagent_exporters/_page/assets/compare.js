@@ -226,6 +226,7 @@ function drawComparison({ diff, sides, differences }, runs) {
 }
 
 function startCompare() {
+  byId("compare-scope").hidden = !source.isLive;
   const [before, after] = [byId("before"), byId("after")];
   const compare = (first, second) => go({ before: first.value.trim(), after: second.value.trim() });
   for (const box of [before, after]) box.addEventListener("change", () => compare(before, after));
