@@ -1,5 +1,7 @@
 """A call or a request is one step, whichever of the app's spans report it too."""
 
+from functools import partial
+
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -144,3 +146,29 @@ def test_calls_and_requests_are_client_spans_and_none_repeats_the_apps_own(serve
             server.port,
             200,
         ]
+
+
+@pytest.mark.parametrize("is_beneath_us", [True, False])
+def test_the_apps_http_spans_replace_ours_of_requests_but_not_of_calls(server, is_beneath_us):
+    """OpenTelemetry instruments httpx at its transport, and requests around the whole request."""
+    httpx2 = pytest.importorskip("httpx2")
+    provider, exporter, state = TracerProvider(), InMemorySpanExporter(), State()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+    def in_a_span(send, request):
+        about = {"kind": SpanKind.CLIENT, "attributes": {"http.request.method": request.method}}
+        with provider.get_tracer("app").start_as_current_span(request.method, **about):
+            return send(request)
+
+    answer = partial(in_a_span, httpx2.HTTPTransport().handle_request)
+    with (
+        httpx2.Client(transport=httpx2.MockTransport(answer) if is_beneath_us else None) as client,
+        instrument(observers=[LiveSpans(tracer_provider=provider)]),
+        state.step("work"),
+    ):
+        send = client.send if is_beneath_us else partial(in_a_span, client.send)
+        send(client.build_request("GET", server.url))
+        send(client.build_request("POST", server.url + CHAT, json=QUESTION))
+    *inner, _ = exporter.get_finished_spans()
+    assert sorted(span.name for span in inner) == ["GET", "POST", "chat m"]
+    assert [step.node for step in runs_of(state)[0].steps] == ["work", "GET 127.0.0.1", "chat m"]

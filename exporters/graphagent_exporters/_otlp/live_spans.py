@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from opentelemetry import context, trace
@@ -22,9 +23,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from graphagent import State
 from graphagent._adapting import MIRRORS_SPAN, RunningStep, call_unobserved, current_step, open_root
 from graphagent_trace._model.redaction import Redact, Redactor
-from graphagent_trace._schema.conventions import ID, RUN, SCOPE
+from graphagent_trace._schema.conventions import HTTP_METHOD, ID, RUN, SCOPE
 from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.ids import LIVE_TRACE_ID, otel_trace_number
+from graphagent_trace._schema.ids import LIVE_TRACE_ID, SPAN_ID, otel_trace_number
 from graphagent_trace._schema.records import step_of
 from graphagent_trace._schema.spans import (
     closing_events,
@@ -78,19 +79,27 @@ class LiveSpans:
         run, step_id, parent_id = metadata["run"], metadata["id"], metadata["parent"]
         if MIRRORS_SPAN in metadata or (run, parent_id) in self._among_apps_spans:
             self._among_apps_spans.add((run, step_id))
-            if root := self._open.get((run, 0)):
-                root.steps_among_apps_spans += 1
+            self._count_among_apps_spans(run)
             if MIRRORS_SPAN in metadata:  # the application has that span already
                 return
         parent = self._open.get((run, parent_id))
-        span = self._tracer.start_span(
+        attributes = metadata.get("attributes", {})
+        start_span = partial(
+            self._tracer.start_span,
             span_name(hide_credentials(metadata["node"]), parent_id),
             self._parent_context(parent, metadata),
-            kind=SpanKind[span_kind(metadata.get("attributes", {})).upper()],
+            kind=SpanKind[span_kind(attributes).upper()],
             links=self._links(parent, metadata) or None,
             start_time=metadata["start_ns"],
         )
-        opened = self._open[run, step_id] = _OpenSpan(span, parent)
+        opened = self._open[run, step_id] = _OpenSpan(start_span, parent)
+        if (
+            parent_id is not None
+            and HTTP_METHOD in attributes
+            and span_kind(attributes) == "client"
+        ):
+            return  # the application's HTTP instrumentation may yet make a span of this request
+        span = opened.span
         if parent_id is None and (root_step := open_root(state, run)):
             _note_trace_id(root_step, span.get_span_context(), metadata["trace_id"])
         step = current_step()
@@ -111,9 +120,17 @@ class LiveSpans:
         in_run = key not in self._among_apps_spans
         self._among_apps_spans.discard(key)
         if ended := self._open.pop(key, None):
+            if not ended.has_started and SPAN_ID in metadata.get("attributes", ()):
+                if in_run:
+                    self._count_among_apps_spans(metadata["run"])
+                return
             ended.leave(metadata["id"])
             if ended.span.is_recording():
                 self._end(ended, metadata, state.trace_id, in_run)
+
+    def _count_among_apps_spans(self, run: str) -> None:
+        if root := self._open.get((run, 0)):
+            root.steps_among_apps_spans += 1
 
     def _redacted(self, fields: Mapping[str, Any]) -> Metadata:
         return call_unobserved(self.redactor.changes, fields)
@@ -198,11 +215,23 @@ class _OpenSpan:
     inside: context.Context | None = None
     _token: Any = None
     _stand_in: _GeneratorSpan | None = None
+    _span: Span | None = None
 
-    def __init__(self, span: Span, parent: _OpenSpan | None) -> None:
-        self.span = span
+    def __init__(self, start_span: Callable[[], Span], parent: _OpenSpan | None) -> None:
+        self._start_span = start_span
         self.parent = parent
         self.ended_children: OrderedDict[int, SpanContext] = OrderedDict()
+
+    @property
+    def span(self) -> Span:
+        """It is started when it is first needed, with its step's time and context."""
+        if self._span is None:
+            self._span = self._start_span()
+        return self._span
+
+    @property
+    def has_started(self) -> bool:
+        return self._span is not None
 
     def is_entered_as(self, span: object) -> bool:
         """Whether a context that was made for ``span`` lies inside this step."""

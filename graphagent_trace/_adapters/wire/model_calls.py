@@ -70,8 +70,8 @@ class ModelCall(Attempt):
             if report.is_of_model:
                 name, begin = report.name if report.names_call else name, report.begin
                 lent |= report.attributes()
-            if report.is_exported:
-                options["fields"] = {MIRRORS_SPAN: True}
+                if report.is_exported:
+                    options["fields"] = {MIRRORS_SPAN: True}
             if report.own_step is not None:
                 parent, begin = report.own_step, setup.begin
                 break
