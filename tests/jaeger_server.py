@@ -62,7 +62,8 @@ def running_jaeger(tools, folder):
     with (folder / "jaeger.log").open("wb") as log:
         process = subprocess.Popen(command, env=no_self_tracing, stdout=log, stderr=log)
     try:
-        wait_until(lambda: process.poll() is not None or jaeger.get("/"))
+        # This API is the last part to be ready.
+        wait_until(lambda: process.poll() is not None or jaeger.get("/api/v3/services"))
         assert process.poll() is None, (folder / "jaeger.log").read_text()
         yield jaeger
     finally:

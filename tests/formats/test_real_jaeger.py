@@ -136,8 +136,8 @@ def test_a_called_services_spans_lie_inside_the_step_that_called_it(jaeger, cli)
         if reference["refType"] == "CHILD_OF"
     }
     assert (parents["query"], parents["GET /order"]) == ("GET /order", "GET 127.0.0.1")
-    shown = cli("show", jaeger.url, "--trace-id", "two-services").stdout
-    assert re.search(r"^ {6}query ", shown, re.M), shown
+    shown = cli("show", jaeger.url, "--trace-id", "two-services")
+    assert re.search(r"^ {6}query ", shown.stdout, re.M), shown.stderr
 
 
 def test_a_query_that_jaeger_cannot_answer_says_why(jaeger, cli):
