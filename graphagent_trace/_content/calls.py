@@ -207,14 +207,18 @@ def tool_uses(run: Run, calls: Iterable[Call]) -> list[ToolUse]:
             if call_id := tool_call_id_of(step.attributes):
                 waiting.setdefault(call_id, deque()).append(step)
             if step.operation == "tool":
-                waiting.setdefault((name, canonical(step.input)), deque()).append(step)
+                waiting.setdefault((name, _arguments_key(step.input)), deque()).append(step)
             else:
                 waiting.setdefault((name,), deque()).append(step)
     uses, taken = [], set()
     for call in calls:
         for part in (part for said in call.answer for part in parts_of(said, "tool_call")):
             name, found = part["name"], None
-            for key in (str(part.get("id")), (name, canonical(part.get("arguments"))), (name,)):
+            for key in (
+                str(part.get("id")),
+                (name, _arguments_key(part.get("arguments"))),
+                (name,),
+            ):
                 steps = waiting.get(key)
                 while steps and (steps[0].id in taken or steps[0].start_ns < call.step.start_ns):
                     steps.popleft()
@@ -224,6 +228,11 @@ def tool_uses(run: Run, calls: Iterable[Call]) -> list[ToolUse]:
                     break
             uses.append(ToolUse(call, part, found))
     return uses
+
+
+def _arguments_key(arguments: Any) -> bytes:
+    """Gemini leaves out the arguments of a call that has none."""
+    return canonical({} if arguments is None else arguments)
 
 
 def meaning(message: Message) -> Hashable:

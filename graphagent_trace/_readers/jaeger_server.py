@@ -18,6 +18,8 @@ TRACES_A_REQUEST = 100
 TIMEOUT_SECONDS = 60
 
 _MICROSECOND = 1000  # Jaeger's older stores keep no finer times
+# With Cassandra, Jaeger looks at only this many of the latest spans for each trace asked for.
+_SPANS_A_TRACE = 3
 # Jaeger 2 answers these with 404, and Jaeger 1 the first with 500.
 _NOTHING_FOUND = ("trace not found", "no traces found")
 
@@ -40,7 +42,9 @@ class JaegerServer:
 
     def __init__(self, url: str, warn: Warn = warn_skipped) -> None:
         parts = urlsplit(url)
-        self._api = parts._replace(path=f"{parts.path.rstrip('/')}/api/v3", query="").geturl()
+        self._api = parts._replace(
+            path=f"{parts.path.rstrip('/')}/api/v3", query="", fragment=""
+        ).geturl()
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._warn = warn
         self._session = requests.Session()
@@ -63,7 +67,7 @@ class JaegerServer:
         return [name for answer in self._get("services", {}) for name in answer.services or ()]
 
     def _pages(self, service: str, since_ns: int, until_ns: int) -> Iterator[list[RawSpan]]:
-        """The API has no cursor, so a time that fills an answer is asked for again in halves."""
+        """The API has no cursor, so a time whose answer may be short is asked for again."""
         windows = [(since_ns, until_ns, TRACES_A_REQUEST)]
         while windows:
             start_ns, end_ns, limit = windows.pop()
@@ -77,15 +81,17 @@ class JaegerServer:
             }
             spans = self._spans("traces", {f"query.{key}": value for key, value in query.items()})
             yield spans
-            if len({span.trace_id for span in spans}) < limit:
+            traces = len({span.trace_id for span in spans})
+            starts = [span.start_ns for span in spans if span.service == service]
+            found = sum(start_ns - _MICROSECOND < t <= end_ns for t in starts)
+            if traces < limit and found < limit * _SPANS_A_TRACE:
                 continue
-            starts = (span.start_ns for span in spans if span.service == service)
             inner = [t for t in starts if start_ns + _MICROSECOND <= t <= end_ns - _MICROSECOND]
-            if inner:
+            if inner and traces >= TRACES_A_REQUEST:
                 middle_ns = median_low(inner)
                 windows += [(middle_ns, end_ns, limit), (start_ns, middle_ns, limit)]
-            else:  # they all began at one of its ends
-                windows.append((start_ns, end_ns, limit * 2))
+            else:  # they are few and large, or all began at one of its ends
+                windows.append((start_ns, end_ns, max(limit * 2, found // _SPANS_A_TRACE + 1)))
 
     def _runs(self, spans: list[RawSpan]) -> Iterator[Run]:
         traces = Traces()
@@ -112,6 +118,11 @@ class JaegerServer:
             )
         except requests.RequestException as error:  # whose text may hold the URL's password
             raise OSError(f"{self.name}: no answer from Jaeger ({type(error).__name__})") from None
+        if response.status_code in (401, 403):
+            raise ValueError(
+                f"{self.name}: access was refused (status {response.status_code}); "
+                "the URL may hold a user and a password, as in https://USER:PASSWORD@HOST"
+            )
         try:
             answers = _decode_answers(response.content)
         except ValueError as error:

@@ -1,9 +1,11 @@
 """Reads the JSON that Langfuse's page downloads for a trace.
 
-Each observation becomes the span that Langfuse's own SDK would have sent for it.
+Newer releases give only ``observations`` and ``scores``, older ones a ``trace`` as well. Its API
+gives a trace that holds both. Each observation becomes the span that its SDK would have sent.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +18,7 @@ from .._schema.conventions import (
     EVALUATION_NAME,
     EVALUATION_VALUE,
 )
+from .._schema.genai import AMOUNT_NAMES
 from .._schema.raw_span import Event, RawSpan, Reject, time_ns_of
 
 
@@ -25,11 +28,20 @@ class _Part(Struct, rename="camel", kw_only=True):
     input: Any = None
     output: Any = None
     metadata: Any = None
+    user_id: str | None = None
+    session_id: str | None = None
+    release: str | None = None
+    version: str | None = None
+    environment: str | None = None
+    tags: list[str] | None = None
 
 
 class _Observation(_Part, kw_only=True):
     start_time: datetime
     end_time: datetime | None = None
+    completion_start_time: datetime | None = None
+    trace_id: str = ""
+    trace_name: str | None = None
     parent_observation_id: str | None = None
     type: str = "SPAN"
     level: str | None = None
@@ -45,22 +57,19 @@ class _Score(Struct, rename="camel"):
     value: float | None = None
     string_value: str | None = None
     data_type: str = "NUMERIC"
+    observation_id: str | None = None
 
 
 class _Trace(_Part, kw_only=True):
     timestamp: datetime
-    user_id: str | None = None
-    session_id: str | None = None
-    release: str | None = None
-    version: str | None = None
-    environment: str | None = None
-    tags: list[str] = []
     scores: list[_Score] = []
 
 
 class _Download(Struct):
-    trace: _Trace
     observations: list[_Observation]
+    scores: list[_Score] = []
+    trace: _Trace | None = None
+    timestamp: datetime | None = None  # if it is itself the trace
 
 
 class _Metadata(Struct, rename="camel"):
@@ -76,7 +85,7 @@ _decode = msgspec.json.Decoder(_Download).decode
 def langfuse_spans(document: bytes, reject: Reject) -> Iterator[RawSpan]:
     """Raises ValueError if the document is malformed."""
     download = _decode(document)
-    trace, spans = download.trace, []
+    trace, spans = _trace_of(download, document), []
     for observation in download.observations:
         try:
             spans.append(_span(trace.id, observation))
@@ -88,9 +97,31 @@ def langfuse_spans(document: bytes, reject: Reject) -> Iterator[RawSpan]:
         for span in tops:
             span.parent_id = spans[-1].span_id
         tops = spans[-1:]
-    tops[0].resource |= _tags(trace)
-    tops[0].events = tuple(map(_evaluation, trace.scores))
+    root = tops[0]
+    root.resource |= _tags(trace)
+    if root.attributes.get("langfuse.observation.type") != "generation":
+        root.attributes = _content_of(trace) | root.attributes
+    by_id: dict[str | None, RawSpan] = {span.span_id: span for span in spans}
+    for score in trace.scores or download.scores:
+        if score.data_type != "CORRECTION":  # which is a better answer, and no judgement
+            by_id.get(score.observation_id, root).events += (_evaluation(score),)
     yield from spans
+
+
+def _trace_of(download: _Download, document: bytes) -> _Trace:
+    if download.trace is not None:
+        return download.trace
+    if download.timestamp is not None:
+        return msgspec.json.decode(document, type=_Trace)
+    observations = sorted(download.observations, key=lambda each: time_ns_of(each.start_time))
+    if len({each.trace_id for each in observations}) != 1:
+        raise ValueError("a Langfuse download must hold the observations of one trace")
+    first = observations[0]
+    said = {
+        field: next(filter(None, (getattr(each, field) for each in observations)), None)
+        for field in ("user_id", "session_id", "release", "version", "environment", "tags")
+    }
+    return _Trace(id=first.trace_id, name=first.trace_name, timestamp=first.start_time, **said)
 
 
 def _span(trace_id: str, observation: _Observation) -> RawSpan:
@@ -105,16 +136,20 @@ def _span(trace_id: str, observation: _Observation) -> RawSpan:
         "input": observation.input,
         "output": observation.output,
     }
+    attributes = kept.attributes | _as_attributes(details)
+    if (first_token := observation.completion_start_time) is not None:
+        waited_ns = time_ns_of(first_token) - time_ns_of(observation.start_time)
+        attributes.setdefault(AMOUNT_NAMES["first_token_seconds"][0], max(waited_ns, 0) / 1e9)
     return RawSpan(
         trace_id=trace_id,
         span_id=observation.id,
-        parent_id=observation.parent_observation_id,
+        parent_id=observation.parent_observation_id or None,
         name=observation.name or "",
         start_ns=time_ns_of(observation.start_time),
         end_ns=None if ended is None else time_ns_of(ended),
         service=None if service is None else str(service),
         resource=kept.resource_attributes,
-        attributes=kept.attributes | _as_attributes(details),
+        attributes=attributes,
         error=(observation.status_message or "") if observation.level == "ERROR" else None,
     )
 
@@ -130,8 +165,17 @@ def _around(trace: _Trace, spans: list[RawSpan]) -> RawSpan:
         end_ns=max(times + [span.end_ns for span in spans if span.end_ns]),
         service=None,
         resource={},
-        attributes=_as_attributes({"input": trace.input, "output": trace.output}),
+        attributes={},
     )
+
+
+def _content_of(trace: _Trace) -> dict[str, str]:
+    """The page writes a trace's input and output as JSON once more, even where they are text."""
+    content = {"input": trace.input, "output": trace.output}
+    for name, value in content.items():
+        with suppress(TypeError, ValueError):
+            content[name] = msgspec.json.decode(value, type=str)
+    return _as_attributes(content)
 
 
 def _as_attributes(details: dict[str, Any]) -> dict[str, str]:
@@ -161,7 +205,9 @@ def _tags(trace: _Trace) -> dict[str, Any]:
         "version": trace.version,
         "environment": trace.environment,
     }
-    return dict.fromkeys(trace.tags, True) | {key: value for key, value in named.items() if value}
+    return dict.fromkeys(trace.tags or (), True) | {
+        key: value for key, value in named.items() if value
+    }
 
 
 def _evaluation(score: _Score) -> Event:

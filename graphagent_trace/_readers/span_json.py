@@ -18,9 +18,15 @@ from .otlp_reader import JSON, ResourceLogs, ResourceSpans
 
 _SPAN_ID = re.compile(rb'"spanI[dD]"\s*:')
 _KNOWN_KEYS = re.compile(
-    rb'"(?:(?:resource(?:Spans|Logs|_spans|_logs)|batches)"\s*:\s*\[|spanID"\s*:|data"\s*:\s*\[\s*\])'
+    rb'"(?:resource(?:Spans|Logs|_spans|_logs)"\s*:\s*\[|spanID"\s*:)'
+    rb'|"(?:scopeSpans|instrumentationLibrarySpans|scope_spans)"\s*:\s*\['  # in Tempo's batches
 )
-_LANGFUSE_KEYS = re.compile(rb'"trace"\s*:\s*{'), re.compile(rb'"observations"\s*:\s*\[')
+_NOTHING_FOUND = re.compile(rb'\s*{\s*"(?:data|batches)"\s*:\s*\[\s*\]')  # by Jaeger, or Tempo
+_LANGFUSE_KEYS = (
+    re.compile(rb'"observations"\s*:\s*\['),
+    re.compile(rb'"(?:parentObservationId|projectId|traceId|userId)"\s*:'),
+    re.compile(rb'"(?:startTime|timestamp)"\s*:\s*"'),
+)
 _JSON_NAME = re.compile(r"\.(?:nd)?json[^/]*\Z", re.IGNORECASE)
 _SNAKE_CASE = re.compile(rb'_(?:spans|logs)"\s*:')
 
@@ -33,7 +39,7 @@ class Document(Trace):
     batches: list[ResourceSpans] | None = None  # Tempo
     trace: Document | None = None  # Tempo's API v2
     result: Document | None = None  # Jaeger's API v3
-    data: list[Trace] | Document | None = None
+    data: list[Document] | Document | None = None
 
 
 # Not strict, since OTLP writes its 64-bit integers as text.
@@ -62,7 +68,7 @@ def document_records(document: bytes, reject: Reject) -> list[Record]:
     """What one document of OTLP's or Jaeger's holds. Raises ValueError if it is malformed."""
     try:
         if _SNAKE_CASE.search(document) or b"\\ud" in document:
-            document = _rewritten(document)
+            document = _rewritten(document, _with_camel_case)
         return list(_records_of(_decode(document), reject))
     except (ValueError, RecursionError) as error:
         raise ValueError(cause_of(error)) from None
@@ -93,10 +99,15 @@ def _documents(file: TraceFile, content: bytes) -> Iterator[Record]:
 def _reader_of(
     content: bytes, start: int, end: int
 ) -> Callable[[bytes, Reject], Iterable[Record]] | None:
-    if _KNOWN_KEYS.search(content, start, end):
-        return document_records
-    is_langfuse = all(keys.search(content, start, end) for keys in _LANGFUSE_KEYS)
-    return langfuse_spans if is_langfuse else None
+    # First, since only its documents hold users' own JSON, which may have any key.
+    if all(keys.search(content, start, end) for keys in _LANGFUSE_KEYS):
+        return _langfuse_records
+    is_known = _KNOWN_KEYS.search(content, start, end) or _NOTHING_FOUND.match(content, start, end)
+    return document_records if is_known else None
+
+
+def _langfuse_records(document: bytes, reject: Reject) -> Iterable[Record]:
+    return langfuse_spans(_rewritten(document, dict) if b"\\ud" in document else document, reject)
 
 
 def _records_of(document: Document | list[Document], reject: Reject) -> Iterator[Record]:
@@ -105,16 +116,14 @@ def _records_of(document: Document | list[Document], reject: Reject) -> Iterator
             yield from JSON.spans(group, reject)
         for logs in part.resource_logs or ():
             yield from JSON.logs(logs, reject)
-        for trace in (part, *(part.data if isinstance(part.data, list) else ())):
-            yield from jaeger_spans(trace, reject)
-        wrapped = part.data if isinstance(part.data, Document) else None
-        if inner := part.result or part.trace or wrapped:
+        yield from jaeger_spans(part, reject)
+        if inner := part.result or part.trace or part.data:
             yield from _records_of(inner, reject)
 
 
-def _rewritten(document: bytes) -> bytes:
-    """With keys in camel case, and "?" for the half of an emoji that JavaScript leaves in a cut."""
-    parsed = json.loads(document, object_hook=_with_camel_case)
+def _rewritten(document: bytes, each_object: Callable[[dict[str, object]], object]) -> bytes:
+    """Also with "?" for the half of an emoji that JavaScript leaves in a cut."""
+    parsed = json.loads(document, object_hook=each_object)
     return json.dumps(parsed, ensure_ascii=False).encode(errors="replace")
 
 

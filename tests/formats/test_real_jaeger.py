@@ -4,14 +4,18 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from wsgiref.simple_server import make_server
 
 import pytest
 import requests
+from msgspec import structs
 
 from graphagent import State, subscribe
 from graphagent import step as own_step
-from graphagent_trace import instrument, otel_trace_id, to_jaeger_json
+from graphagent_trace import instrument, otel_trace_id, runs_of, to_jaeger_json
+from graphagent_trace._query.filters import Query
+from graphagent_trace._store.sources import open_store
 from jaeger_server import running_jaeger
 from support import free_port
 
@@ -86,6 +90,33 @@ def test_a_run_comes_back_from_jaeger_by_our_trace_id(jaeger, sent, cli, read):
     missing = cli("show", jaeger.url, "--trace-id", "no such ticket")
     assert (missing.returncode, missing.stderr.count("\n")) == (1, 1)
     assert "matches the filters" in missing.stderr
+
+
+def test_a_run_that_goes_in_comes_back_equal(jaeger):
+    def without_times(run):
+        untimed = (structs.replace(s, start_ns=0, end_ns=0, service=None) for s in run.steps)
+        return structs.asdict(structs.replace(run, steps=list(map(structs.asdict, untimed))))
+
+    state = State(trace_id="equal", tags={"user.id": "u1", "version": 2}, content=True)
+    with jaeger.exporter() as exporter, subscribe(exporter):
+        with state.step("ask"):
+            with state.step("chat") as chat:
+                state.annotate(model="gpt-4o", input_tokens=10, output_tokens=2, cost_usd=0.5)
+                state.capture(input=[{"role": "user", "content": "Où?"}], output="Here.")
+            with suppress(KeyError), state.step("look_up", after=[chat.id]):
+                state.log("looking", {"order": 7})
+                raise KeyError("A-1")
+        assert exporter.flush(timeout=60)
+    jaeger.trace(otel_trace_id("equal"), 3)
+    with open_store([jaeger.url]) as store:
+        [back], [sent] = store.runs(Query(trace_id="equal")), runs_of(state)
+    assert [structs.replace(log, time_ns=0) for log in back.logs] == [
+        structs.replace(log, time_ns=0) for log in sent.logs
+    ]
+    assert without_times(back) | {"logs": ()} == without_times(sent) | {"logs": ()}
+    for step, original in zip(back.steps, sent.steps, strict=True):  # Jaeger keeps microseconds
+        assert abs(step.start_ns - original.start_ns) <= 1000
+        assert abs(step.end_ns - original.end_ns) <= 2000
 
 
 def test_more_runs_than_one_answer_holds_become_training_data(jaeger, cli, tmp_path):
