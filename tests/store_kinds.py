@@ -3,6 +3,9 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
+
+from clickhouse_server import new_database
 from graphagent_trace._store.sources import open_store
 from graphagent_trace._store.store import StoreOptions
 
@@ -28,7 +31,15 @@ def live(folder, scratch):
         yield store
 
 
-KINDS = [scanned, indexed, live]
+@contextmanager
+def clickhouse(folder, scratch):
+    with new_database() as url, open_store([url]) as store, scanned(folder, scratch) as source:
+        records = source.score_records()
+        store.add_runs((run, records.records_of(run)) for run in source.runs())
+        yield store
+
+
+KINDS = [scanned, indexed, live, pytest.param(clickhouse, marks=pytest.mark.real)]
 
 
 def settled(store, query):

@@ -93,7 +93,7 @@ def command(
 
 def _folder_among(sources: tuple[str, ...]) -> Path | None:
     """The first, unless it is a file or a URL. Only it may be new, if it is named like a folder."""
-    from graphagent_trace._store.sources import scheme_of
+    from graphagent_trace._store.urls import scheme_of
 
     if any(map(scheme_of, sources)):
         return None

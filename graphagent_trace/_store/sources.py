@@ -1,15 +1,13 @@
 """The one place in which a SOURCE picks its kind of store."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 
 from .folder import IndexedFolder, journal_folder
 from .load import as_paths
 from .scanned import ScannedFiles
 from .store import Store, StoreOptions
-
-_SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+from .urls import DATABASE_SCHEMES, scheme_of
 
 
 def _jaeger(url: str, options: StoreOptions) -> Store:
@@ -18,14 +16,19 @@ def _jaeger(url: str, options: StoreOptions) -> Store:
     return JaegerStore(url, options)
 
 
-SERVERS: dict[str, Callable[[str, StoreOptions], Store]] = {"http": _jaeger, "https": _jaeger}
+def _clickhouse(url: str, options: StoreOptions) -> Store:
+    from .clickhouse.runs import ClickHouseRuns
+    from .clickhouse.store import ClickHouseStore
+
+    # The database's own figures have costs at the usual prices.
+    return (ClickHouseStore if options.prices is None else ClickHouseRuns)(url, options)
+
+
+SERVERS: dict[str, Callable[[str, StoreOptions], Store]] = {
+    **dict.fromkeys(DATABASE_SCHEMES, _clickhouse),
+    **dict.fromkeys(["http", "https"], _jaeger),
+}
 """By a URL's scheme, what opens it. Each imports its own kind, so that no other pays for that."""
-
-
-def scheme_of(source: str | os.PathLike[str]) -> str | None:
-    """None for a file or a folder."""
-    found = _SCHEME.match(source) if isinstance(source, str) else None
-    return found[1].lower() if found else None
 
 
 def open_store(

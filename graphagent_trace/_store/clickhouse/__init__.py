@@ -1,0 +1,1 @@
+"""A journal in a ClickHouse database."""
