@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -12,8 +13,10 @@ from msgspec.structs import replace
 from graphagent_trace._journal.scores import Score, new_score
 from graphagent_trace._model.redaction import Redact
 from graphagent_trace._schema.credentials import CredentialFilter, hide_credentials
+from graphagent_trace._store.urls import database_url
 
 from ._delivery.destination import Destination
+from ._delivery.ledger import Ledger
 from ._delivery.records import (
     Metadata,
     OpenSteps,
@@ -42,16 +45,19 @@ class JournalWriter(Protocol):
     def add_score(self, score: Score) -> None:
         """Called in the program's thread. The score is stored when this returns."""
 
+    def limit(self, max_bytes: int | None, keep_days: float | None) -> None:
+        """Keep the journal within these from now on."""
+
     def close(self) -> None: ...
 
 
 class Journal(Destination):
-    """An observer that appends runs to a folder of JSON Lines files, which `load` reads.
+    """An observer that stores runs in a folder of JSON Lines files, or in ClickHouse, for `load`.
 
-    Any number of processes may share the folder. Credentials are never stored.
+    Any number of processes may share either. Credentials are never stored.
 
     Args:
-        directory: Made on first use.
+        directory: A folder, or a URL such as ``clickhouse://user@host:8123/db``. Made on first use.
         max_bytes: Past this size of the folder's journal files, the oldest are removed.
         keep_days: Runs and scores are removed this long after they were stored.
         sample: Says of each ended run whether to keep it.
@@ -73,10 +79,21 @@ class Journal(Destination):
             raise ValueError(f"max_bytes must be >= {LEAST_MAX_BYTES}, not {max_bytes!r}")
         if keep_days is not None and not 0 < keep_days < math.inf:
             raise ValueError(f"keep_days must be a number above 0, not {keep_days!r}")
-        folder = Path(directory).absolute()  # the program may change its working directory
-        self._folder, self._max_bytes, self._keep_days = folder, max_bytes, keep_days
-        super().__init__(f"Journal {folder}", Path(os.path.realpath(folder)), sample, redact)
-        self._options = {"directory": folder, "max_bytes": max_bytes, "keep_days": keep_days}
+        self._max_bytes, self._keep_days = max_bytes, keep_days
+        self._new_writer: Callable[[Ledger], JournalWriter]
+        if url := database_url(directory):
+            if max_bytes is not None:
+                raise ValueError("max_bytes is for a folder; give a database keep_days")
+            from ._journal_database import Address, DatabaseWriter
+
+            address = Address(url)
+            self._new_writer = partial(DatabaseWriter, address)
+            super().__init__(f"Journal {address.name}", address.place, sample, redact)
+        else:
+            directory = folder = Path(directory).absolute()  # the program may move to another
+            self._new_writer = partial(FolderWriter, folder)
+            super().__init__(f"Journal {folder}", Path(os.path.realpath(folder)), sample, redact)
+        self._options = {"directory": directory, "max_bytes": max_bytes, "keep_days": keep_days}
         self._options |= {"sample": sample, "redact": redact}
         # Any Journal on the folder may store a run, so the lowest limit holds for all.
         journals = [each for each in self._shared.members if isinstance(each, Journal)]
@@ -96,11 +113,11 @@ class Journal(Destination):
     ) -> None:
         """Say how good a trace's runs were, or one of them, at any time and from any process.
 
-        The score is on disk when this returns. Of several with one name, the latest wins.
+        The score is stored when this returns. Of several with one name, the latest wins.
 
         Raises:
             TypeError, ValueError: The value is not a bool, a finite number or text.
-            OSError: The folder cannot be written.
+            OSError: The journal cannot be written.
         """
         score = new_score(trace_id, name, value, run, comment)
         texts = {"value": score.value, "comment": score.comment}
@@ -109,16 +126,14 @@ class Journal(Destination):
 
     def _reset(self) -> None:
         super()._reset()
-        self._start_writer()
+        self._writer = self._new_writer(self._ledger)
+        self._writers_limits: tuple[int | None, float | None] = None, None
         self._starts: OpenSteps = {}  # redacted, so that each is redacted once
 
-    def _start_writer(self) -> None:
-        self._writers_limits = limits = self._max_bytes, self._keep_days
-        self._writer: JournalWriter = FolderWriter(self._folder, *limits, self._ledger)
-
     def _deliver(self, records: list[Record], open_steps: OpenSteps) -> None:
-        if self._writers_limits != (self._max_bytes, self._keep_days):
-            self._start_writer()
+        if self._writers_limits != (limits := (self._max_bytes, self._keep_days)):
+            self._writers_limits = limits
+            self._writer.limit(*limits)
         known = self._starts
         self._starts = {k: known.get(k) or self._start(step) for k, step in open_steps.items()}
         starts = self._starts

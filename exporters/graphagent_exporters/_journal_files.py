@@ -1,10 +1,9 @@
 """Writes a Journal's steps, logs and scores to a folder."""
 
 import math
-import os
 from pathlib import Path
 
-from graphagent_trace._journal.lines import MAX_LINE_BYTES, fitting_line, header_line
+from graphagent_trace._journal.lines import MAX_LINE_BYTES, fitting_line, own_header_line
 from graphagent_trace._journal.rotation import RotatingFiles
 from graphagent_trace._journal.scores import Score, append_scores
 from graphagent_trace._journal.values import ValueWriter
@@ -27,15 +26,12 @@ WRITE_BYTES = 2**20
 class FolderWriter:
     """A `JournalWriter`. Each file holds all that its lines need, so that it reads alone."""
 
-    def __init__(
-        self, folder: Path, max_bytes: int | None, keep_days: float | None, ledger: Ledger
-    ) -> None:
-        service = os.fsencode(os.environ.get("OTEL_SERVICE_NAME", "")).decode(errors="replace")
-        self._folder = folder
-        self._ledger = ledger
-        self._files = RotatingFiles(
-            folder, max_bytes, header_line(service or None) + b"\n", keep_days=keep_days
-        )
+    def __init__(self, folder: Path, ledger: Ledger) -> None:
+        self._folder, self._ledger, self._header = folder, ledger, own_header_line() + b"\n"
+        self.limit(None, None)
+
+    def limit(self, max_bytes: int | None, keep_days: float | None) -> None:
+        self._files = RotatingFiles(self._folder, max_bytes, self._header, keep_days=keep_days)
         self._write_bytes = int(min(WRITE_BYTES, self._files.file_bytes // 4))
         self._content_bytes = math.inf if max_bytes is None else max_bytes // 4
         self._begin_file()

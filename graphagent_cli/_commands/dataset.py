@@ -14,6 +14,8 @@ from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable, table
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from graphagent_trace import Run
     from graphagent_trace._query.filters import Query
     from graphagent_trace._query.matching import RunMatcher
@@ -64,11 +66,16 @@ def command(store: Store, query: Query, output: str, as_json: bool, **options: A
     if options["val"] + options["test"] >= 1:
         raise click.UsageError("--val and --test leave nothing to train on")
     from graphagent_exporters import write_dataset
+    from graphagent_exporters._dataset.spool import InDatabase
     from graphagent_trace._query.matching import RunMatcher
 
     query = query.without_replays()
-    # Files are handed over unread, so that a cluster's workers can share the reading.
-    sources = store.paths or store.matching(query)
+    # Sources are handed over unread, so that a cluster's workers can share the reading.
+    sources: Iterable[Any] = store.paths or store.matching(query)
+    if store.url is not None and store.options.prices is None:
+        if not (count := store.count(query)):
+            raise store.no_runs(query)
+        sources = [InDatabase(store.url, query, store.count() - count)]
     accepts = partial(_accepts, RunMatcher(query), store.options.prices)
     with console(stderr=True).status("Writing") if sys.stderr.isatty() else nullcontext():
         manifest = write_dataset(sources, output, where=accepts, **options)

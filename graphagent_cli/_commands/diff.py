@@ -165,12 +165,18 @@ def _side(store: Store, query: Query, side: str) -> tuple[Run | None, Iterable[R
     from graphagent_trace import join_calls
     from graphagent_trace._store.joined import joined_run
 
-    named = Path(side).exists()
+    named = _is_source(side)
     runs = _runs(store, query, side)
     head = list(islice(runs, _MOST_JOINED + 1))
     if len(head) > _MOST_JOINED or len(joined := join_calls(head)) > 1:
         return None, chain(head, runs)
     return joined[0] if named or len(head) > 1 else joined_run(store, head[0]), head
+
+
+def _is_source(side: str) -> bool:
+    from graphagent_trace._store.urls import DATABASE_SCHEMES, scheme_of
+
+    return scheme_of(side) in DATABASE_SCHEMES or Path(side).exists()
 
 
 def _show_two_runs(before: Run, after: Run, found: Diff, limit: int, *, as_json: bool) -> None:
@@ -204,7 +210,7 @@ def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
     from graphagent_trace._query.filters import Query
     from graphagent_trace._query.matching import RunMatcher
 
-    if Path(side).exists():
+    if _is_source(side):
         yield from store_of([side], store.options.prices).matching(query)
         return
     if missing := [source for source in store.paths if not source.exists()]:
@@ -219,7 +225,7 @@ def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
         meanings.append(Query(run_id=side))
     matchers = list(map(RunMatcher, meanings))
     found = False
-    for run in store.matching(query):
+    for run in store.matching(query) if store.url is None else _asked_for(store, query, meanings):
         if any(matcher.accepts(run) for matcher in matchers):
             found = True
             yield run
@@ -228,6 +234,18 @@ def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
         raise ValueError(
             "; ".join([cause, *(hint for matcher in matchers for hint in matcher.hints())])
         )
+
+
+def _asked_for(store: Store, query: Query, meanings: list[Query]) -> Iterator[Run]:
+    """A database finds the runs of each meaning without reading the others."""
+    from graphagent_trace._query.matching import RunMatcher
+
+    within = RunMatcher(query)
+    for number, meaning in enumerate(meanings):
+        earlier = list(map(RunMatcher, meanings[:number]))
+        for run in filter(within.accepts, store.runs(meaning)):
+            if not any(matcher.accepts(run) for matcher in earlier):
+                yield run
 
 
 def _print(found: Diff, limit: int) -> None:

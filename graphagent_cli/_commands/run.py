@@ -12,11 +12,11 @@ from .._terminal import printable
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option(
     "--journal",
-    metavar="DIR",
+    metavar="WHERE",
     type=click.Path(file_okay=False),
     default=default_journal,
     show_default=DEFAULT_SOURCE,
-    help="The folder to record in.",
+    help="The folder to record in, or a ClickHouse URL.",
 )
 @click.option("--otlp", metavar="URL", help="Also send spans to this OpenTelemetry collector.")
 @click.option("--track-keys", is_flag=True, help="Record the keys that steps use, for `races`.")
@@ -64,9 +64,10 @@ def command(
     settings = Settings(runtime=not no_runtime, import_folders=list(map(str, folders)), **options)
     try:
         # A bad option must stop us before the program starts. No others are worth the imports.
-        if (settings.otlp, settings.max_bytes, settings.keep_days) != (None, None, None):
+        limits = settings.max_bytes, settings.keep_days
+        if "://" in settings.journal or (settings.otlp, *limits) != (None, None, None):
             settings.destinations()
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         raise click.UsageError(printable(str(error))) from None
     launch(["-m", script, *args] if is_module else [script, *args], settings)
 

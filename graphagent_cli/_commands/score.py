@@ -31,11 +31,11 @@ MOST_NAMED = 3
 )
 @click.option(
     "--journal",
-    metavar="DIR",
+    metavar="WHERE",
     type=click.Path(file_okay=False),
     default=default_journal,
     show_default=DEFAULT_SOURCE,
-    help="The folder that holds the runs.",
+    help="The folder or ClickHouse URL that holds the runs.",
 )
 def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, journal: str) -> None:
     """Score a trace's runs. A value is true or false, else a number, else text.

@@ -98,9 +98,10 @@ def _whereabouts(
         elif stats.sent and name == "collector":
             lines.append(f"{counted(stats.sent, 'step')} sent to the collector")
     if destinations["journal"].stats.sent or has_children:
-        source = (
-            "" if settings.journal == default_journal() else f" {shlex.quote(settings.journal)}"
-        )
+        where = settings.journal
+        if "://" in where:  # without its password
+            where = destinations["journal"].target.removeprefix("Journal ")
+        source = "" if settings.journal == default_journal() else f" {shlex.quote(where)}"
         races = f", graphagent races{source}" if settings.track_keys else ""
         lines.append(f"next: graphagent show{source}{races}")
     return lines

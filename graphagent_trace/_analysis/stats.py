@@ -320,6 +320,8 @@ class Totals:
             yield f"Partial runs: {self.partial:,} of {self.runs:,}. Lost steps are not counted."
         if self.guessed:
             yield guessed_order_note(self.guessed, self.runs)
+        if self.folded_steps:
+            yield f"Over {EXACT_VALUES:,} steps: percentiles are within 0.1%."
         if _OTHERS in self.nodes:
             yield f"Names after the first {MOST_GROUPS:,} are counted as {OTHER_NODES}."
         for name, groups in (("paths", self.paths), ("errors", self.errors)):

@@ -1,6 +1,7 @@
 """Finds trace files, and hands each to the reader of its format."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -11,11 +12,13 @@ from .._journal.reading import JournalFile, OpenRuns, is_journal
 from .._journal.received import Received, holds_received
 from .._journal.scores import Scores, is_score_file
 from .._model.run import Run
+from .._query.filters import Query
 from .._query.matching import matching
 from .._readers.files import find_files, is_journal_name, open_trace_file, skipping_bad_file
 from .._readers.span_files import spans_in
 from .._readers.span_runs import Traces
 from .copies import SeenRuns
+from .urls import database_url
 
 
 def load(
@@ -26,6 +29,8 @@ def load(
     search: str | None = None,
 ) -> Iterator[Run]:
     """The runs in journals and in files of spans: files or folders, compressed or not.
+
+    Or one URL, of a journal in ClickHouse, which then does the filtering.
 
     A journal's runs come as they end, so that memory follows the open ones. Spans promise no
     order, and their runs come once every file is read. A run that is stored twice comes once.
@@ -46,9 +51,27 @@ def load(
         raise TypeError("load needs a file or a folder, as in load('.graphagent')")
     if not 0 <= shard[0] < shard[1]:
         raise ValueError(f"shard must be (i, n) with 0 <= i < n, not {shard!r}")
+    if url := database_url(*paths):
+        return database_runs(url, Query.parse(where, search), shard, follow=follow)
     sources = as_paths(paths)
     runs = followed_runs(sources, shard) if follow else read_runs(sources, shard, search or None)
     return matching(runs, where, search)
+
+
+def database_runs(
+    url: str, query: Query, shard: tuple[int, int] = (0, 1), *, follow: bool = False
+) -> Iterator[Run]:
+    from .clickhouse.store import ClickHouseStore
+    from .store import StoreOptions
+
+    with ClickHouseStore(url, StoreOptions()) as store:
+        runs = store.follow(query, shard) if follow else store.share(query, shard)
+        if (first := next(runs, None)) is not None:
+            yield first
+            yield from runs
+        elif shard[0] == 0 and store.count():
+            for hint in store.hints(query):
+                warnings.warn(hint, stacklevel=2)
 
 
 def followed_runs(paths: Sequence[Path], shard: tuple[int, int] = (0, 1)) -> Iterator[Run]:

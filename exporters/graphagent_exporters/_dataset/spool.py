@@ -9,6 +9,7 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
@@ -20,12 +21,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from graphagent_trace import Run, load
+from graphagent_trace import Run
 from graphagent_trace._learning.groups import group_value
+from graphagent_trace._query.filters import EVERY_RUN, Query
 
 from .examples import Example, Moment
 
 Filter = Callable[[Run], bool]
+Shard = tuple[int, int]
+Reader = Callable[..., Iterable[Run]]
+"""Takes a ``shard``, as `load` does."""
+
 Index = NDArray[np.void]
 ENTRY = np.dtype(
     [
@@ -51,6 +57,19 @@ class Recipe(NamedTuple):
     where: Filter | None
     moment: Moment
     group_by: str | None
+
+
+@dataclass(frozen=True)
+class InDatabase:
+    """Runs that the database picks out, so that no others are read.
+
+    Attributes:
+        left_out: How many others it holds.
+    """
+
+    url: str = field(repr=False)
+    query: Query = EVERY_RUN
+    left_out: int = 0
 
 
 class Spooled(NamedTuple):
@@ -85,12 +104,10 @@ def spool(runs: Iterable[Run], scratch: Path, recipe: Recipe) -> Spooled:
     return Spooled(np.frombuffer(entries, ENTRY), skipped)
 
 
-def spool_shard(
-    shard: tuple[int, int], paths: list[Path], scratch: Path, recipe: Recipe
-) -> Spooled:
+def spool_shard(shard: Shard, read: Reader, scratch: Path, recipe: Recipe) -> Spooled:
     """For a worker, whose warnings would otherwise end in a log that nobody reads."""
     with _one_catcher, warnings.catch_warnings(record=True, action="always") as caught:
-        spooled = spool(load(*paths, shard=shard), scratch, recipe)
+        spooled = spool(read(shard=shard), scratch, recipe)
     return spooled._replace(warnings=tuple(str(warning.message) for warning in caught or ()))
 
 

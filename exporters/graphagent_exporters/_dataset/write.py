@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from graphagent import State
 from graphagent_trace import Run, load, runs_of
 from graphagent_trace._learning.groups import warn_if_unused
 from graphagent_trace._query.fields import REPLAY_TAG
+from graphagent_trace._store.load import database_runs
+from graphagent_trace._store.urls import database_url, scheme_of
 
 from .card import card
 from .checksums import write_checksums
@@ -36,7 +39,7 @@ from .manifest import (
     part_path,
 )
 from .plan import Part, Plan, TooFewTraces, make_plan
-from .spool import Filter, Recipe, Spooled, spool, spool_shard
+from .spool import Filter, InDatabase, Recipe, Spooled, spool, spool_shard
 from .tables import Sums, count_names, write_part
 from .workers import Spread, cluster, here
 
@@ -62,7 +65,7 @@ def write_dataset(
     """Write runs as Parquet tables, split by time, and return what ``dataset.json`` holds.
 
     Args:
-        runs: Runs, States, or paths that `load` takes. Partial runs are skipped and counted.
+        runs: Runs, States, or paths and URLs that `load` takes. Partial runs are skipped and counted.
         directory: A new or empty folder, or a dataset to replace. It changes only on success.
         at_step: Keep of each run only what was known when its step of this number started.
         at_seconds: The same, for this long after its start. Labels are of the whole run.
@@ -71,7 +74,7 @@ def write_dataset(
         where: Keep only the runs for which this gives True. By default, all but replays.
         group_by: Runs with one value of this tag stay in one split, as those of a trace do.
         scheduler: The address of a Dask cluster that shares these folders. Its workers write
-            the tables, and read those ``runs`` that are given as paths.
+            the tables, and read those ``runs`` that are given as paths or URLs.
 
     Raises:
         ValueError: There are fewer than three groups, or the folder holds something else.
@@ -85,13 +88,21 @@ def write_dataset(
         nullcontext(here) if scheduler is None else cluster(scheduler, scratch) as spread,
     ):
         paths: list[Path] = []
-        spools = [spool(_runs_among(runs, paths), scratch, recipe)]
+        databases: list[InDatabase] = []
+        spools = [spool(_runs_among(runs, paths, databases), scratch, recipe)]
+        shards = [(number, _SHARDS) for number in range(_SHARDS)]
         if paths and scheduler is None:
             spools.append(spool(load(*paths), scratch, recipe))
         elif paths:
-            shards = [(number, _SHARDS) for number in range(_SHARDS)]
-            absolute = [path.absolute() for path in paths]
-            spools += spread(spool_shard, shards, absolute, scratch, recipe)
+            read = partial(load, *(path.absolute() for path in paths))
+            spools += spread(spool_shard, shards, read, scratch, recipe)
+        for each in databases:
+            read = partial(database_runs, each.url, each.query)
+            if scheduler is None or scheme_of(each.url) == "chdb":  # which serves one process
+                spools.append(spool(read(), scratch, recipe))
+            else:
+                spools += spread(spool_shard, shards, read, scratch, recipe)
+            spools[-1].skipped["filtered"] += each.left_out
         plan, skipped = _plan(spools, paths, val, test, group_by)
 
         vocabulary = _vocabulary(plan.parts, scratch, spread)
@@ -134,13 +145,19 @@ def _is_no_replay(run: Run) -> bool:
     return REPLAY_TAG not in run.tags
 
 
-def _runs_among(sources: Iterable[Source] | Source, paths: list[Path]) -> Iterator[Run]:
-    """Yields the runs that are in memory, and sets the paths aside, to be read as one."""
+def _runs_among(
+    sources: Iterable[Source] | Source, paths: list[Path], databases: list[InDatabase]
+) -> Iterator[Run]:
+    """Yields the runs that are in memory, and sets the rest aside. Paths are read as one."""
     for source in [sources] if isinstance(sources, Run | State | str | os.PathLike) else sources:
         if isinstance(source, Run):
             yield source
         elif isinstance(source, State):
             yield from runs_of(source)
+        elif isinstance(source, InDatabase):
+            databases.append(source)
+        elif isinstance(source, str) and database_url(source):
+            databases.append(InDatabase(source))
         elif isinstance(source, str | os.PathLike):
             paths.append(Path(source))
         else:

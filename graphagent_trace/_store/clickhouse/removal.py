@@ -29,7 +29,9 @@ def remove_days_before(database: Database, time_ns: int) -> None:
 
 
 def erase(database: Database, erasure: Erasure, score_lines: Iterable[str]) -> None:
-    sql = "SELECT engine FROM system.tables WHERE database = currentDatabase() AND name = {t:String}"
+    sql = (
+        "SELECT engine FROM system.tables WHERE database = currentDatabase() AND name = {t:String}"
+    )
     if database.rows(sql, {"t": RUNS}) == [["Distributed"]]:
         raise ValueError(f"{database.address.name}: its tables are Distributed; name each shard")
     note = msgspec.json.encode(erasure).decode()

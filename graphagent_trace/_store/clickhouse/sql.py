@@ -28,7 +28,9 @@ from .tables import NUMBER, RECORDS, RUNS, SCORES, TEXT
 T = TypeVar("T")
 
 MOST_IN_A_LIST = 1000
-"""A server takes 128 KiB in one parameter."""
+"""Of ids. A server takes 128 KiB in one parameter."""
+
+_LIST_BYTES = 60_000  # escapes may double it
 
 _QUARTER = f"intDiv(start_ns, {900 * 10**9})"
 
@@ -50,6 +52,18 @@ CURRENT_SCORES = f"""(
 def in_batches(items: Iterable[T], size: int = MOST_IN_A_LIST) -> Iterator[list[T]]:
     rest = iter(items)
     while batch := list(islice(rest, size)):
+        yield batch
+
+
+def in_lists(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Texts of any length, as many at a time as make one parameter."""
+    batch, size = [], 0
+    for text in texts:
+        if (size := size + (own := len(text.encode()) + 4)) > _LIST_BYTES and batch:
+            yield batch
+            batch, size = [], own
+        batch.append(text)
+    if batch:
         yield batch
 
 
@@ -125,7 +139,7 @@ class Selection(SqlCompiler):
         return f"kind = {TEXT} AND text {order} {self.bind(text)}"
 
     def _in_any(self, form: str, texts: list[str]) -> str:
-        tests = (form.format(self.parameter(each, "Array(String)")) for each in in_batches(texts))
+        tests = (form.format(self.parameter(each, "Array(String)")) for each in in_lists(texts))
         return f"({' OR '.join(tests) or '0'})"
 
     def values_of(self, field: str) -> tuple[str, str]:

@@ -67,9 +67,7 @@ class ClickHouseStore(ClickHouseRuns):
         return Sample.of(self._read(sorted(drawn)), self.count(query))
 
     def flows(self, query: Query = EVERY_RUN) -> Counter[str]:
-        return Counter(
-            {name: n for name, n in self._narrowed(query).ask("name, count()", "GROUP BY name")}
-        )
+        return Counter(dict(self._narrowed(query).ask("name, count()", "GROUP BY name")))
 
     def summaries(
         self,
