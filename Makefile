@@ -62,7 +62,7 @@ $(VENV)/.test: $(VENV)/.base
 	@touch $@
 
 $(VENV)/.real: $(VENV)/.test
-	$(INSTALL) --editable ".[gnn,dask,clickhouse]" --group real
+	$(INSTALL) --editable ".[gnn,dask]" --group real
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.base
