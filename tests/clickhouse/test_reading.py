@@ -78,7 +78,7 @@ def clocks_that_change(monkeypatch):
 
 def test_any_names_and_values_give_the_answers_of_a_scan(url, tmp_path, clocks_that_change):
     chance = random.Random(0)
-    runs = [awkward_run(chance, number) for number in range(90)]
+    runs = sorted((awkward_run(chance, n) for n in range(90)), key=lambda r: r[0].root.start_ns)
     with open_store([url]) as store, open_store([tmp_path]) as files:
         assert store.add_runs(runs) == files.add_runs(runs) == 90
         scan, sizes = HeldRuns(load(tmp_path)), set()
@@ -170,8 +170,8 @@ def test_follow_gives_each_run_once_as_it_ends(url):
 
 
 def test_the_page_lists_new_runs_takes_scores_and_shows_no_password(url, monkeypatch):
-    def ask(name, **question):
-        page.request("POST", name, json.dumps(question), {"Content-Type": "application/json"})
+    def ask(path, **question):
+        page.request("POST", path, json.dumps(question), {"Content-Type": "application/json"})
         return json.load(page.getresponse())
 
     monkeypatch.setenv("GRAPHAGENT_JOURNAL", url)

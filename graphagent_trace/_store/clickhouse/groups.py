@@ -19,7 +19,7 @@ from .tables import CALL_AMOUNTS, NUMBER, TEXT
 _SHARES = 0.5, 0.95, 0.99
 _FEW_SCORES = 100
 
-# 2 and 2.0 are one group.
+# 2 and 2.0 are one group, which is named as its first run has it.
 _KEY = f"(v.1, if(v.1 = {NUMBER} AND endsWith(v.2, '.0'), left(v.2, -2), v.2))"
 
 
@@ -63,7 +63,7 @@ def _groups(
     )
     amounts = ", ".join(f"sumArray({calls[amount]})" for amount in CALL_AMOUNTS)
     counts = "count(), countIf(failed), min(start_ns)"
-    columns = f"{key} AS key, min(v.2), {counts}, ({durations}), [{amounts}], {', '.join(lacking)}"
+    columns = f"{key} AS key, argMin(v.2, start_ns), {counts}, ({durations}), [{amounts}], {', '.join(lacking)}"
     scores, groups = scores_by(chosen, key, join), []
     for row in chosen.ask(columns, "GROUP BY key", join):
         own_key, text, runs, failed, first_ns, times, sums, unpriced, unreported = row
@@ -94,7 +94,7 @@ def _latency(count: int, total: float, most: int, pairs: Sequence[Sequence[int]]
 def scores_by(chosen: Selection, key: str, join: str = "") -> defaultdict[str, list[ScoreStats]]:
     """By the ``repr`` of a key, the scores of the runs that have it."""
     number, runs = (
-        f"assumeNotNull(number), kind != {TEXT}",
+        f"ifNull(number, toFloat64OrZero(text)), kind != {TEXT}",
         chosen.select(f"run, {key} AS key", join=join),
     )
     texts = f"sumMapIf([text], [toInt64(1)], kind = {TEXT})"

@@ -19,7 +19,7 @@ from ..._query.fields import (
 )
 from ..._query.filters import Query
 from ..._query.sql import SqlCompiler
-from ..._query.tree import Among, Has, Order, Test
+from ..._query.tree import Among, Has, NumberIs, Order, Test, ValueTest
 from ..._schema.text import folded
 from .database import Database
 from .rows import kind_of
@@ -137,6 +137,14 @@ class Selection(SqlCompiler):
 
     def text_is(self, order: Order, text: str) -> str:
         return f"kind = {TEXT} AND text {order} {self.bind(text)}"
+
+    def _of_value(self, test: ValueTest | None) -> str:
+        """A Float64 cannot tell long whole numbers apart."""
+        as_float = super()._of_value(test)
+        if not isinstance(test, NumberIs) or abs(test.number) < 2**53:
+            return as_float
+        whole = f"if(kind = {NUMBER} OR length(text) < 19, toInt64OrNull(text), NULL)"
+        return f"ifNull({whole} {test.order} {self.bind(test.number)}, {as_float})"
 
     def _in_any(self, form: str, texts: list[str]) -> str:
         tests = (form.format(self.parameter(each, "Array(String)")) for each in in_lists(texts))

@@ -83,7 +83,9 @@ class ClickHouseStore(ClickHouseRuns):
             order[:0] = f"{sort} IS NOT NULL", sort
         elif sort is not None and sort not in TIME_FIELDS:
             values, join = chosen.values_of(sort)
-            key = f"(v.1, if(v.1 = {NUMBER}, toFloat64OrZero(v.2), 0), if(v.1 = {NUMBER}, '', v.2))"
+            # The whole part tells long ids apart, which a Float64 cannot.
+            as_number = "(v.1, toFloat64OrZero(v.2), toInt64OrZero(extract(v.2, '^[^.]*')), '')"
+            key = f"if(v.1 = {NUMBER}, {as_number}, (v.1, 0, 0, v.2))"
             order.insert(0, f"arrayReduce('max', arrayMap(v -> {key}, {values}))")
         keys = ", ".join(f"{key} {'DESC' if descending else 'ASC'}" for key in order)
         page = f"ORDER BY {keys} LIMIT {2**62 if limit is None else limit:d} OFFSET {offset:d}"
