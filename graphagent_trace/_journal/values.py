@@ -190,10 +190,8 @@ class ValueReader:
         record, self._size = _decode_value(line), len(line)
         value = self._resolved(record.value)
         if record.extends is not None or record.then is not None:
-            before, after = (
-                [] if number is None else self._look_up(number)
-                for number in (record.extends, record.then)
-            )
+            before = [] if record.extends is None else self._look_up(record.extends)
+            after = [] if record.then is None else self._look_up(record.then)
             if not all(type(each) is list for each in (before, value, after)):
                 raise ValueError(f"value {record.id} extends what is no list")
             value = before + value + after

@@ -66,7 +66,7 @@ class _Tally:
         self.failed += runs.failed
         self.calls += calls
         self.first_start_ns = min(self.first_start_ns, runs.first_start_ns)
-        self.durations.fresh.fromlist(runs.durations_ns)
+        self.durations.fresh.extend(runs.durations_ns)
         for scores in runs.scores:
             self.scores.add(scores)
 
@@ -116,7 +116,7 @@ def in_order(by_value: Mapping[Value | None, RunGroup], field: str) -> list[RunG
 def _shares(runs: AlikeRuns, field: str) -> dict[Value | None, list[Calls]]:
     """The groups that these runs are in, and the calls that count in each."""
     if field not in ("model", "node"):
-        return dict.fromkeys(runs.values or [None], runs.calls)
+        return dict.fromkeys(runs.values, runs.calls) if runs.values else {None: runs.calls}
     shares: dict[Value | None, list[Calls]] = {value: [] for value in runs.values}
     for calls in runs.calls:
         name = calls.caller if field == "node" else calls.model or UNNAMED_MODEL

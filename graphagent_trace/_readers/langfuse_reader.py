@@ -117,7 +117,7 @@ def _trace_of(download: _Download, document: bytes) -> _Trace:
     if len({each.trace_id for each in observations}) != 1:
         raise ValueError("a Langfuse download must hold the observations of one trace")
     first = observations[0]
-    said = {
+    said: dict[str, Any] = {
         field: next(filter(None, (getattr(each, field) for each in observations)), None)
         for field in ("user_id", "session_id", "release", "version", "environment", "tags")
     }

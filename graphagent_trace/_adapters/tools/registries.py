@@ -113,7 +113,7 @@ def _unwrapped(value: Any) -> FunctionType | None:
     return None
 
 
-def _reachable() -> Iterator[object]:
+def _reachable() -> Iterator[Any]:
     """What the program's running functions and its modules hold, the nearest first."""
     namespaces = program_namespaces()
     modules = {namespace["__name__"] for namespace in namespaces}

@@ -86,7 +86,7 @@ class Responses(Api):
         for event in events:
             kind = event.get("type", "")
             if "response" in event:
-                reply = event["response"]
+                reply = dict(event["response"])
                 if reply.get("output") and reply.get("status") not in PENDING:
                     return reply
             elif kind == "error" or "error" in event:
