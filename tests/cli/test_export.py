@@ -83,6 +83,7 @@ def test_a_source_folder_never_gets_its_runs_twice(cli, runs, tmp_path):
     assert cli("export", "--format", "mermaid", "-o", ".graphagent/run.mmd").returncode == 0
 
 
+@pytest.mark.posix
 def test_links_modes_and_devices_are_respected(cli, runs, tmp_path):
     (tmp_path / "private").touch(0o600)
     (tmp_path / "link").symlink_to("private")

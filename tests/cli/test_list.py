@@ -44,6 +44,7 @@ def test_no_journal(cli):
     assert ".graphagent" in done.stderr
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("as_json", [False, True])
 def test_following(tmp_path, runs, as_json):
     argv = [sys.executable, "-m", "graphagent_cli", "list", "--follow", "--failed"]

@@ -73,6 +73,7 @@ def recorded(tmp_path):
     return sorted(run.name for run in load(tmp_path / ".graphagent"))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("body", LIKE_PYTHON.values(), ids=LIKE_PYTHON)
 def test_it_behaves_like_python(cli, script, tmp_path, body):
     argv = [script(body), "--journal", "x", "-h", "--", "é"]
@@ -95,6 +96,7 @@ def test_another_sitecustomize_still_runs(cli, script, tmp_path):
     assert recorded(tmp_path) == ["job"]
 
 
+@pytest.mark.posix
 def test_late_and_forked_runs_are_recorded(cli, script, tmp_path):
     body = """
 import atexit, multiprocessing, threading
@@ -111,6 +113,7 @@ threading.Thread(target=lambda: (threading.main_thread().join(), go(1, "thread")
     assert done.stderr.count("graphagent: ") == 1
 
 
+@pytest.mark.posix
 def test_ctrl_c_in_a_step(script, tmp_path):
     body = """
 async def wait(state):
@@ -192,6 +195,7 @@ go()
     assert cli("run", "--subprocesses", script(body)).stderr.startswith("graphagent: 1 run")
 
 
+@pytest.mark.posix
 def test_on_windows_the_launcher_leaves_ctrl_c_to_the_program(script, tmp_path):
     """It takes the branch for Windows on this system."""
     launcher = (

@@ -234,6 +234,7 @@ def test_mistakes_are_refused():
         to_examples([], "chat")
 
 
+@pytest.mark.posix
 def test_the_command_writes_a_private_file_or_nothing(cli, tmp_path):
     (tmp_path / "runs.json").write_text(to_otlp_json(answered("It was sent.")))
     output = tmp_path / "out.jsonl"

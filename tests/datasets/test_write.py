@@ -223,6 +223,7 @@ def test_the_working_directory_is_not_swapped_from_under_the_user(tmp_path, monk
         write_dataset(sample_runs(), ".")
 
 
+@pytest.mark.posix
 def test_a_link_stays_a_link(tmp_path, out):
     (tmp_path / "big-disk").mkdir()
     out.symlink_to(tmp_path / "big-disk")

@@ -135,6 +135,7 @@ def test_a_file_cut_anywhere_lacks_no_message_of_a_kept_step(tmp_path, recwarn):
     assert kept == {0, 1, 2, 3}
 
 
+@pytest.mark.posix
 def test_files_with_content_are_private_and_read_beside_others(tmp_path, record):
     with Journal(tmp_path / "runs") as journal:
         record(journal, "plain")

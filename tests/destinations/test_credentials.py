@@ -327,6 +327,7 @@ def test_other_errors_keep_their_messages(name):
     assert runs_of(state)[0].root.error["message"] == "no route to host"
 
 
+@pytest.mark.posix
 def test_files_are_for_their_owner_and_git_ignores_our_folders(tmp_path, cli, record):
     before = os.umask(0o022)
     try:

@@ -54,6 +54,7 @@ def test_the_header_names_the_service_only_if_there_is_one(tmp_path, record, mon
     assert next(load(tmp_path / "named")).root.service == "shop"
 
 
+@pytest.mark.posix
 def test_after_kill_9_show_names_the_steps_in_flight(tmp_path, script, cli):
     path = script("""
         async def quick(state):
@@ -78,6 +79,7 @@ def test_after_kill_9_show_names_the_steps_in_flight(tmp_path, script, cli):
     assert "stuck" in cli("show").stdout
 
 
+@pytest.mark.posix
 def test_forked_workers_share_a_folder_and_repeat_nothing(tmp_path, script):
     path = script("""
         import multiprocessing, threading
@@ -171,6 +173,7 @@ def test_a_folder_that_cannot_be_written_is_counted_until_it_can(tmp_path, recor
     assert "failed=10" in caplog.records[-1].getMessage()
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("error")
 def test_a_full_disk_leaves_whole_lines_and_true_counts(tmp_path, script):
     path = script("""

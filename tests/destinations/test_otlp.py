@@ -211,6 +211,7 @@ def test_exit_does_not_wait_for_a_hung_collector(hung, script):
     assert done.returncode == 0 and "failed=3" in done.stderr and not hung.requests
 
 
+@pytest.mark.posix
 def test_a_forked_child_sends_only_its_own(receiver, script):
     path = script("""
         exporter = OtlpExporter(sys.argv[1])

@@ -39,6 +39,7 @@ def ended(folder):
     return sum(run.root.status == "OK" for run in load(folder / "runs"))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("ending", "status"),
     [
@@ -218,6 +219,7 @@ def test_an_exception_at_any_point_of_a_hook_leaves_the_journal_working(tmp_path
     assert place > 10
 
 
+@pytest.mark.posix
 def test_the_functions_that_we_wrap_can_still_be_given_to_a_pool(tmp_path, record):
     with Journal(tmp_path) as journal:
         record(journal, "first")

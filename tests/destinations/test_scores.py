@@ -206,6 +206,7 @@ runpy.run_module("graphagent_cli", run_name="__main__")
 """
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("pairs", [["a=1"], ["a=1", "b=2", "c=3"]])
 def test_a_full_disk_leaves_no_score_and_no_torn_line(tmp_path, journal, pairs):
     argv = [sys.executable, "-B", "-c", FULL_DISK, "score", "b", *pairs]

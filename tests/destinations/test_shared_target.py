@@ -31,6 +31,7 @@ def stored(folder):
     return "".join(path.read_text() for path in folder.glob("*.jsonl"))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("redacting", [0, 1])
 @pytest.mark.parametrize("with_content", [0, 1])
 def test_two_journals_store_one_redacted_copy(tmp_path, redacting, with_content):

@@ -26,6 +26,7 @@ def interrupt():
     signal.signal(signal.SIGUSR1, previous)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("hook", ["on_start", "on_entry"])
 def test_a_signals_exception_passes_through_a_hook_and_leaves_a_whole_record(hook, interrupt):
     state, recorder = State(), Recorder()
@@ -38,6 +39,7 @@ def test_a_signals_exception_passes_through_a_hook_and_leaves_a_whole_record(hoo
     recorder.assert_paired()
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("method", ["annotate", "capture"])
 def test_a_signals_exception_passes_through_the_copying_of_a_value(method, interrupt):
     value = type("Slow", (), {"__str__": lambda self: interrupt()})()
@@ -46,6 +48,7 @@ def test_a_signals_exception_passes_through_the_copying_of_a_value(method, inter
         getattr(state, method)(input=value)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("slow", ["written value", "error"])
 def test_a_signals_exception_as_a_step_ends_still_ends_its_run(slow, interrupt):
     value = type("Slow", (Exception,), {"__str__": lambda self: interrupt()})()
@@ -58,6 +61,7 @@ def test_a_signals_exception_as_a_step_ends_still_ends_its_run(slow, interrupt):
     recorder.assert_paired()
 
 
+@pytest.mark.posix
 def test_an_exception_at_any_point_of_the_last_steps_end_leaves_no_run_open():
     """A signal handler can raise wherever a function is entered or a call returns."""
 
@@ -110,6 +114,7 @@ with subscribe(Printer()), state.step("request"):
 """
 
 
+@pytest.mark.posix
 def test_a_childs_work_is_a_run_of_its_own_with_a_caller_only_where_that_is_true():
     done = run_python("-W", "ignore", "-c", FORKING)
     entries = [json.loads(line) for line in done.stdout.splitlines()]

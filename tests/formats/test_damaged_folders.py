@@ -84,6 +84,7 @@ def test_another_tools_export_gets_one_line_that_says_what_is_read(tmp_path, nam
         list(load(tmp_path / name))
 
 
+@pytest.mark.posix
 def test_a_pipe_in_a_folder_is_skipped(tmp_path):
     os.mkfifo(tmp_path / "pipe.jsonl")
     save(tmp_path / "spans.json", otlp(A))
@@ -91,6 +92,7 @@ def test_a_pipe_in_a_folder_is_skipped(tmp_path):
         assert len(list(load(tmp_path))) == 1
 
 
+@pytest.mark.posix
 def test_a_file_that_cannot_be_opened_is_skipped(tmp_path):
     (tmp_path / "loop.json").symlink_to("loop.json")
     save(tmp_path / "spans.json", otlp(A))

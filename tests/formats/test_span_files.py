@@ -237,6 +237,7 @@ def test_a_missing_path_is_reported_before_any_run(tmp_path):
         next(load(tmp_path, tmp_path / "nowhere"))
 
 
+@pytest.mark.posix
 def test_spans_can_come_through_a_pipe(cli):
     listed = cli("list", "/dev/stdin", "--json", input=otlp(*SPANS), encoding="utf-8")
     assert TRACE in listed.stdout

@@ -28,6 +28,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.posix
 def test_a_modules_multiprocessing_children_are_traced_however_they_start(cli, tmp_path):
     (tmp_path / "app.py").write_text(CHILDREN)
     done = cli("run", "-m", "app", "--content", "-m")

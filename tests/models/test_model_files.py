@@ -32,6 +32,7 @@ def test_an_outcome_model_of_version_1_predicts_as_it_did():
     assert outcome == pytest.approx((0.3610, 0.1632), rel=1e-3)
 
 
+@pytest.mark.posix
 def test_models_of_version_2_answer_as_they_did():
     run = logged(pipeline(99), search=search_lines(99)[:2])
     anomaly = AnomalyModel.load(SAMPLES / "anomaly-logs-v2.json").score(run)
@@ -101,6 +102,7 @@ def test_a_full_disk_leaves_the_old_model(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.posix
 def test_saving_follows_a_link_and_replaces_no_pipe(tmp_path):
     model = AnomalyModel.train(normal_runs())
     (tmp_path / "link").symlink_to("model.json")

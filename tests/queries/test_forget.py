@@ -121,6 +121,7 @@ def test_every_kind_of_store_erases(kind, folder, tmp_path):
         assert store.unfinished_erasure() is None
 
 
+@pytest.mark.posix
 def test_a_file_keeps_its_age_and_its_readers(folder):
     [path] = folder.glob("2*.jsonl")
     path.chmod(0o640)

@@ -140,6 +140,7 @@ def test_only_new_lines_are_read(journal):
     assert len(after) == len(before) + 1
 
 
+@pytest.mark.posix
 def test_it_holds_no_content_and_forgets_what_the_journal_dropped(journal):
     old = trace_files(journal)
     record_tickets(journal, [{"trace_id": "kept", "question": "a planted prompt"}])

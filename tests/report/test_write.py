@@ -124,6 +124,7 @@ def test_a_long_run_keeps_its_failure_and_says_what_is_left_out(path):
     assert "2,000 of 3,002 steps" in detail["notes"][0]
 
 
+@pytest.mark.posix
 def test_a_report_with_content_is_for_its_owner_alone(path):
     path.touch(0o644)
     write_report(refund(), path)
@@ -177,6 +178,7 @@ def test_a_full_disk_leaves_the_old_report_and_no_draft(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_a_replaced_report_keeps_its_links_and_permissions(path):
     path.touch(0o600)
     link = path.with_name("latest.html")

@@ -161,6 +161,7 @@ def test_a_job_takes_any_keyword(program):
         assert concurrent.futures.wait([]) == (set(), set())
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_has_causes_of_its_own(program):
     box = queue.Queue()
