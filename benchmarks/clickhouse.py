@@ -39,7 +39,9 @@ NEW = f"""
     toDate(intDiv(new_ns, 1000000000), 'UTC') AS new_day,
     'tenant-' || toString(intHash32(number) % {TENANTS}) AS tenant,
     0.5 + intHash64(number) % 1000 / 1000 AS slower"""
-RENAMED = "replaceAll(replaceAll(replaceAll({}, s.run, new_run), s.trace_id, new_trace), 'acme', tenant)"
+RENAMED = (
+    "replaceAll(replaceAll(replaceAll({}, s.run, new_run), s.trace_id, new_trace), 'acme', tenant)"
+)
 KEY = "new_day AS day, new_ns AS first_ns, new_run AS run"
 COPIES = {
     "runs": f"""s.* EXCEPT place REPLACE (
@@ -95,16 +97,22 @@ def fill(url, steps):
             FROM graphagent_records GROUP BY run) AS whole USING run""",
     }
     for table, seed in seeds.items():
-        numbered = f"SELECT *, toUInt64(row_number() OVER (ORDER BY run) - 1) AS place FROM ({seed})"
+        numbered = (
+            f"SELECT *, toUInt64(row_number() OVER (ORDER BY run) - 1) AS place FROM ({seed})"
+        )
         sql(url, f"CREATE TABLE seed_{table} ENGINE = Memory AS {numbered}")
     seeded = int(sql(url, "SELECT count() FROM seed_runs")[0])
     a_day = max(steps // STEPS_A_RUN - seeded, 0) // DAYS
     times = {"start": (int(time.time()) // 86400 - DAYS) * 86400 * 10**9}
     times["gap"] = 86400 * 10**9 // max(a_day, 1)
     for day in range(DAYS):
-        new = f"SELECT number, number % {seeded} AS place, {NEW} FROM numbers({day * a_day}, {a_day})"
+        new = (
+            f"SELECT number, number % {seeded} AS place, {NEW} FROM numbers({day * a_day}, {a_day})"
+        )
         for table, columns in COPIES.items():
-            copies = f"SELECT {columns} FROM ({new}) AS n JOIN seed_{table} AS s ON n.place = s.place"
+            copies = (
+                f"SELECT {columns} FROM ({new}) AS n JOIN seed_{table} AS s ON n.place = s.place"
+            )
             sql(url, f"INSERT INTO graphagent_{table} {copies}", **times)
     sql(url, SCORES, count=DAYS * a_day, **times)
     while sql(url, "SELECT 1 FROM system.merges"):
@@ -139,7 +147,10 @@ def measure_reading(server, url):
     print(f"{int(steps):,} steps in {stored_bytes(url) / 1e6:,.0f} MB, on {os.cpu_count()} cores")
     with open_store([url]) as store:
         [wanted] = store.summaries(Query(until_ns=time.time_ns() - 9 * 86400 * 10**9), limit=1)
-        by_id, a_day = Query(trace_id=wanted.trace_id), Query(since_ns=time.time_ns() - 86400 * 10**9)
+        by_id, a_day = (
+            Query(trace_id=wanted.trace_id),
+            Query(since_ns=time.time_ns() - 86400 * 10**9),
+        )
 
         def page(query, sort=None):
             return store.flows(query), store.summaries(query, sort, limit=50)

@@ -68,7 +68,7 @@ def document_records(document: bytes, reject: Reject) -> list[Record]:
     """What one document of OTLP's or Jaeger's holds. Raises ValueError if it is malformed."""
     try:
         if _SNAKE_CASE.search(document) or b"\\ud" in document:
-            document = _rewritten(document, _with_camel_case)
+            document = _rewritten(document)
         return list(_records_of(_decode(document), reject))
     except (ValueError, RecursionError) as error:
         raise ValueError(cause_of(error)) from None
@@ -101,13 +101,9 @@ def _reader_of(
 ) -> Callable[[bytes, Reject], Iterable[Record]] | None:
     # First, since only its documents hold users' own JSON, which may have any key.
     if all(keys.search(content, start, end) for keys in _LANGFUSE_KEYS):
-        return _langfuse_records
+        return langfuse_spans
     is_known = _KNOWN_KEYS.search(content, start, end) or _NOTHING_FOUND.match(content, start, end)
     return document_records if is_known else None
-
-
-def _langfuse_records(document: bytes, reject: Reject) -> Iterable[Record]:
-    return langfuse_spans(_rewritten(document, dict) if b"\\ud" in document else document, reject)
 
 
 def _records_of(document: Document | list[Document], reject: Reject) -> Iterator[Record]:
@@ -121,9 +117,9 @@ def _records_of(document: Document | list[Document], reject: Reject) -> Iterator
             yield from _records_of(inner, reject)
 
 
-def _rewritten(document: bytes, each_object: Callable[[dict[str, object]], object]) -> bytes:
-    """Also with "?" for the half of an emoji that JavaScript leaves in a cut."""
-    parsed = json.loads(document, object_hook=each_object)
+def _rewritten(document: bytes) -> bytes:
+    """With keys in camel case, and "?" for the half of an emoji that JavaScript leaves in a cut."""
+    parsed = json.loads(document, object_hook=_with_camel_case)
     return json.dumps(parsed, ensure_ascii=False).encode(errors="replace")
 
 

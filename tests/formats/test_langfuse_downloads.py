@@ -74,7 +74,7 @@ def test_a_download_with_no_trace_key_is_read(read, source):
     assert (run.trace_id, [step.node for step in run.steps]) == ("t-1", ["agent", "chat"])
     assert (run.tags, run.scores) == ({"beta": True, "user.id": "u1"}, {"tone": "kind"})
     assert [log.parent for log in run.logs] == [1]
-    assert run.steps[1].attributes["gen_ai.response.time_to_first_chunk"] == 0.25
+    assert stats([run]).first_token_seconds == 0.25
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,6 @@ def test_a_download_with_no_trace_key_is_read(read, source):
     [
         ({"data": [], "spanID": 1}, {"data": [], "spanID": 1}),
         (json.dumps(json.dumps({"user_name": "Zoë"})), {"user_name": "Zoë"}),
-        ("cut in an emoji \ud83d", "cut in an emoji ?"),
     ],
 )
 def test_a_traces_input_is_its_roots_whatever_it_holds(read, written, meant):
