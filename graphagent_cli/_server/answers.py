@@ -41,7 +41,7 @@ from graphagent_trace._store.store import Store
 
 from .questions import Filter, Question
 from .refresher import Refresher
-from .typed import hints_for_text, meaning_of, side_query, suggestions_for
+from .typed import hints_for_text, meaning_of, side_query, suggestions_for, trace_meant_by
 
 MAX_FLOWS = 200
 MAX_FLOWS_WITH_ERRORS = 20
@@ -96,13 +96,15 @@ class Answers:
         sort = asked.field and _summary_field(asked.field)
         order = {"offset": asked.offset, "limit": asked.limit}
         runs = store.summaries(query, sort, descending=asked.descending, **order)
-        is_empty = not count and not is_searching
+        hints = []
+        if not count and not is_searching:
+            hints = [*store.hints(every_flow), *hints_for_text(chosen.find or "", store)]
         return {
             "count": count,
             "flows": flows.most_common(MAX_FLOWS),
             "rows": list(map(run_row, runs)),
             "isSearching": is_searching,
-            "hints": [*store.hints(every_flow), *hints_for_text(chosen.find)] if is_empty else [],
+            "hints": hints,
             "notes": plain(store.warnings()[:5], MAX_NOTE),
         }
 
@@ -224,9 +226,11 @@ class Answers:
         return chosen.query(self._store)
 
     def _run_or_none(self, any_id: str) -> Run | None:
-        """By its id, the start of that, or its trace's id."""
-        store, of_trace = self._store, Query(trace_id=any_id)
-        return store.run(any_id) or (store.latest(of_trace) if store.count(of_trace) else None)
+        """By its id or its trace's, or the start of either."""
+        if run := self._store.run(any_id):
+            return run
+        trace_id = trace_meant_by(any_id, self._store)
+        return self._store.latest(Query(trace_id=trace_id)) if trace_id else None
 
     def _run(self, any_id: str) -> Run:
         if (run := self._run_or_none(any_id)) is None:

@@ -11,8 +11,10 @@ from graphagent_trace._query.fields import (
     PREFIXES,
     SCORE,
     TAG,
+    TRACE,
     checked_field,
     is_field,
+    nearest,
 )
 from graphagent_trace._query.filters import Query
 from graphagent_trace._store.store import Store
@@ -23,12 +25,17 @@ MOST_SUGGESTIONS = 20
 # Text in quotes is matched too, so that no key is found inside it.
 _KEY = re.compile(r"""(?:"[^"]*"|'[^']*')|(?<!\S)([\w.\-/:]+)(?=\s*(?:!=|[=<>]))""")
 _AND = re.compile(r"""("[^"]*"|'[^']*')|(?:,|\s+and|\s+&&)(?=\s+[\w.\-/:]+\s*(?:!=|[=<>]))""", re.I)
+_OR = re.compile(r"(?:or|\|\|)(?: (?:or|\|\|))*", re.I)
+_IN_CURLY_QUOTES = re.compile(r"(?<![^\s=])“([^”]*)”(?!\S)")
+_KEY_AND_COLON = re.compile(r"^([\w.]+):(?=\w)")
+_SHORT_TRACE_ID = re.compile("[0-9a-f]{6,31}")
 
 
 def meaning_of(text: str, store: Store) -> dict[str, Any]:
-    """The parts of a `Filter` that it stands for."""
-    if store.count(Query(trace_id=text)):
-        return {"trace": text}
+    """The parts of a `Filter` that it stands for. Raises ValueError if no filter can say it."""
+    text = _IN_CURLY_QUOTES.sub(r'"\1"', text)  # as a phone types them
+    if trace_id := trace_meant_by(text, store):
+        return {"trace": trace_id}
     if store.count(Query(any_id=text)):
         return {"id": text}
     if _is_met(origin := equal_to("origin", text), store):
@@ -37,6 +44,8 @@ def meaning_of(text: str, store: Store) -> dict[str, Any]:
     query = Query.typed(spelled_out)
     if not query.where:
         query = Query.typed(text)
+    if len(query.where) > 1 and _OR.fullmatch(query.search or ""):
+        raise ValueError("a run must meet every condition, so ask for one of these at a time")
     # A value with spaces needs no quotes, if runs have it.
     if query.where and query.search and _is_met(spelled_out, store):
         return {"where": [spelled_out]}
@@ -46,11 +55,26 @@ def meaning_of(text: str, store: Store) -> dict[str, Any]:
     return {key: value for key, value in meaning.items() if value}
 
 
-def hints_for_text(text: str | None) -> list[str]:
+def trace_meant_by(text: str, store: Store) -> str | None:
+    """A trace's id, given whole or, if it is a generated one, by a start that no other has."""
+    if store.count(Query(trace_id=text)):
+        return text
+    if not _SHORT_TRACE_ID.fullmatch(text) or store.count(Query(any_id=text)):
+        return None
+    found = [each for each in store.values(TRACE, text) if each.startswith(text)]
+    return found[0] if len(found) == 1 else None
+
+
+def hints_for_text(text: str, store: Store) -> list[str]:
     """Text that found nothing may have been meant as a condition."""
+    if not (parts := CONDITION.fullmatch(_KEY_AND_COLON.sub(r"\1=", text))):
+        return []
+    key, op, value = (each.strip() for each in parts.groups())
+    by_key = {field.partition(".")[2] or field: field for field in store.fields()}
+    if near := nearest(key, by_key):
+        return [f"it was searched for as text; did you mean {by_key[near[0]]}{op}{value}"]
     try:
-        if parts := CONDITION.fullmatch(text or ""):
-            checked_field(parts[1].strip())
+        checked_field(key)
     except ValueError as error:
         return [f"it was searched for as text, since there is {str(error).rstrip('.')}"]
     return []
@@ -58,7 +82,8 @@ def hints_for_text(text: str | None) -> list[str]:
 
 def side_query(text: str, within: Query, store: Store) -> Query:
     """An id stands alone, and conditions narrow ``within``. Raises ValueError if no run matches."""
-    if store.count(of_trace := Query(trace_id=text)):
+    if trace_id := trace_meant_by(text, store):
+        of_trace = Query(trace_id=trace_id)
         is_several = store.count(replace(of_trace, outermost=True)) > 1
         return of_trace if is_several else Query(run_id=store.latest(of_trace).id)
     if store.count(Query(any_id=text)) and (run := store.run(text)):

@@ -67,7 +67,7 @@ class Query:
                 where.append(Condition.parse(part))
             else:
                 words.append(part)
-        if "failed" in parts and len(words) == 1:
+        if "failed" in map(str.lower, parts) and len(words) == 1:
             where, words = [*where, Condition.parse("failed=true")], []
         return Query(tuple(where), " ".join(words) or None)
 

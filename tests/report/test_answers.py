@@ -117,6 +117,8 @@ def typed_at(tmp_path_factory):
     runs = shop(20)
     for at, text in logs.items():
         runs[at] = replace(runs[at], logs=(Log(runs[at].root.start_ns, text, 0),))
+    for at in (16, 18):
+        runs[at] = replace(runs[at], trace_id=f"c0ffee{at}".ljust(32, "a"))
     with serving(stored(runs, tmp_path_factory.mktemp("typed"))) as url:
         eventually(lambda: ask(url, "runs")["count"] == 20)
         yield url
@@ -126,7 +128,9 @@ def typed_at(tmp_path_factory):
     ("text", "found"),
     [
         ("failed", [15, 13, 5, 3]),
+        ("Failed", [15, 13, 5, 3]),
         ('"failed"', [2]),
+        ("“it failed”", [2]),
         ("failed version=1", [5, 3]),
         ("tenant=shop-1 duration > 120ms", [13]),
         ("tenant='shop-1' and version=2", [13]),
@@ -146,18 +150,41 @@ def test_the_filter_takes_what_is_typed(typed_at, text, found):
 
 @pytest.mark.parametrize(
     ("text", "hint"),
-    [("durration>1", "did you mean duration"), ("tenant=shop", "no run has tag.tenant=shop")],
+    [
+        ("durration>1", "did you mean duration>1"),
+        ("tennant=shop-1", "did you mean tag.tenant=shop-1"),
+        ("version:2", "did you mean tag.version=2"),
+        ("tenant=shop", "no run has tag.tenant=shop"),
+        ("status=404", "no field 'status'"),
+    ],
 )
 def test_what_finds_nothing_gets_a_suggestion(typed_at, text, hint):
     meaning = ask(typed_at, "meaning", text=text)
     assert hint in " ".join(complete(typed_at, "runs", filter=meaning)["hints"])
 
 
-def test_a_side_of_one_digit_is_not_taken_for_the_start_of_an_id(typed_at):
+def test_the_start_of_a_generated_trace_id_will_do_if_only_one_has_it(typed_at):
+    ids = [f"c0ffee{at}".ljust(32, "a") for at in (16, 18)]
+    assert ask(typed_at, "meaning", text="c0ffee16") == {"trace": ids[0]}
+    assert ask(typed_at, "run", run="c0ffee18")["row"]["traceId"] == ids[1]
+    pair = ask(typed_at, "compare", before="c0ffee16", after="c0ffee18")["pair"]
+    assert pair == [diamond(at * 600).id for at in (16, 18)]
+    assert ask(typed_at, "meaning", text="c0ffee") == {"find": "c0ffee"}
+
+
+@pytest.mark.parametrize(
+    ("question", "parts", "cause"),
+    [
+        ("compare", {"before": "0", "after": "version=2"}, "no condition such as version=2"),
+        ("meaning", {"text": "version=1 or version=2"}, "one of these at a time"),
+    ],
+    ids=["one digit is not the start of an id", "or is not searched for"],
+)
+def test_what_would_be_misread_is_refused(typed_at, question, parts, cause):
     with pytest.raises(HTTPError) as refusal:
-        ask(typed_at, "compare", before="0", after="version=2")
+        ask(typed_at, question, **parts)
     with refusal.value as answer:
-        assert "no condition such as version=2" in json.load(answer)["error"]
+        assert cause in json.load(answer)["error"]
 
 
 @contextmanager
