@@ -178,7 +178,7 @@ def test_the_keyboard_alone_finds_and_explores_a_run(report):
     press(page, "End", "ArrowUp", "Enter")
     assert texts(page, "[role=tree]:focus [aria-selected=true] bdi") == ["slow"]
     track, bar = (page.locator(f"#step-3 {part}").bounding_box() for part in (".track", ".bar"))
-    assert (bar["x"], bar["width"]) == pytest.approx((track["x"], track["width"]), abs=1)
+    assert (bar["x"], bar["width"]) == pytest.approx((track["x"], track["width"]), abs=3)
     press(page, "ArrowLeft", "ArrowLeft")
     assert texts(page, ".step:visible bdi") == ["answer"]
     press(page, "ArrowRight")

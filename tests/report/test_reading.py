@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from graphagent_trace import Run, load
 from page_driving import ROWS, copied, facts, go, serving, settled, stored, texts
-from report_runs import diamond, root, session, step
+from report_runs import chain, diamond, root, session, step
 from said_runs import CHAT, TOOL, asks, model, recorded, result, talk, user
 
 pytestmark = pytest.mark.real
@@ -36,6 +36,13 @@ def test_history_is_folded_and_linked_and_a_session_shows_each_turn_once(report)
     assert texts(page, ".visit > h3 > a") == [f"Turn {n}" for n in (1, 2, 3, 4)]
     said = [text for n in (1, 2, 3, 4) for text in ("Go on", f"answer {n}")]
     assert texts(page, "#session .said") == ["Be brief.", *said]
+
+
+def test_a_session_opens_with_this_turn_in_the_window(report):
+    runs = session(8)
+    page = report(runs, f"#run={runs[-1].id}&tab=session", viewport={"width": 1400, "height": 800})
+    answer = page.locator("#session .said").last.bounding_box()
+    assert page.locator("#tabs").bounding_box()["y"] < answer["y"] < 800 - answer["height"]
 
 
 def test_each_of_a_runs_conversations_links_its_history_to_the_same_turns(report):
@@ -132,6 +139,34 @@ def test_two_runs_differences_are_drawn_and_a_replay_links_to_its_original(visit
         page.close()
 
 
+def test_two_runs_of_a_rarer_flow_say_what_they_recovered_from_and_name_no_other_flow(report):
+    said = {"attributes": CHAT, "input": [user("Hello")]}
+    refused = step(1, "chat", 0, 1, status="ERR", error=("HTTP 429", "Slow down", ""), **said)
+    again = step(2, "chat", 1, 2, [1], via="retry", attempt=2, output=model("Hi"), **said)
+    runs = [Run(name, name, (root("ask", 0, 2), refused, again)) for name in ("one", "two")]
+    page = report([*runs, *map(diamond, range(3))], "#view=compare&before=one&after=two")
+    recovery = "It recovered from an error in chat — HTTP 429: Slow down"
+    assert texts(page, "#pair .note") == [recovery] * 2
+    assert texts(page, "#pair .talk > h3") == ["2 model calls (1 failed)"] * 2
+    assert not page.is_visible("#flow-choice")
+    assert go(page, view="flow").is_visible("#flow-choice")
+
+
+def test_a_changed_nodes_caption_adds_up_to_its_flag(report):
+    def run(n, version):
+        own, inside = 10 * version, 100 * version
+        steps = (
+            root("flow", n * 1000, n * 1000 + own + inside),
+            step(1, "agent", n * 1000, n * 1000 + own + inside),
+            step(2, "chat", n * 1000, n * 1000 + inside, parent=1),
+        )
+        return Run(f"r{n}", f"t{n}", steps, tags={"version": version})
+
+    page = report([run(n, 1 + n // 10) for n in range(20)], "#view=compare")
+    agent = page.locator("#compare-graph .vertex", has_text="agent")
+    assert agent.locator("text").all_text_contents() == ["agent", "10 ms → 20 ms", "+10 ms own"]
+
+
 def test_called_runs_attempts_and_inferred_tools_read_clearly(report, visit, tmp_path):
     call = {"attributes": {**CHAT, "input_tokens": 1}, "service": "front"}
     limited = {"status": "ERR", "error": ("HTTP 429", "Too Many Requests", "")}
@@ -208,9 +243,18 @@ def test_a_recovered_run_says_from_what_and_its_last_instant_has_a_bar(report):
     assert bar["x"] + 1.5 < track["x"] + track["width"]
 
 
+def test_on_a_narrow_screen_a_row_has_no_dashes_for_columns_that_are_gone(report):
+    page = report([diamond(), chain(1)])
+    assert "–" in page.inner_text("#run-table")
+    page.set_viewport_size({"width": 420, "height": 600})
+    assert "–" not in settled(page).inner_text("#run-table")
+
+
 def test_on_a_narrow_screen_ids_keep_their_ends_and_a_chosen_step_comes_into_view(report):
-    runs = [replace(diamond(n), trace_id=f"{'support-ticket-' * 3}{n:04}") for n in (1, 2)]
+    ids = {n: f"{'support-ticket-' * 3}{n:04}" for n in (1, 2)}
+    runs = [replace(diamond(n), trace_id=ids[n], tags={"ticket": ids[n]}) for n in ids]
     page = report(runs, viewport={"width": 420, "height": 600})
+    assert texts(page, "#run-table .tag") == [f"ticket=support-ticket…t-000{n}" for n in (2, 1)]
     link = page.locator(ROWS).first
     end, whole = link.get_by_text("t-0002").last.bounding_box(), link.bounding_box()
     assert end["x"] + end["width"] <= whole["x"] + whole["width"] + 1

@@ -117,7 +117,6 @@ function drawDifferences({ pair, differences }) {
 
 function sideOfPair({ row, detail }, at) {
   detail = detail && withDefaults(detail);
-  const origin = detail?.stepsById.get(detail.origin);
   const reader = readerOf(row, detail);
   return html(
     "div.card.part",
@@ -130,7 +129,7 @@ function sideOfPair({ row, detail }, at) {
       outcomeBadges(row),
       html("small", {}, duration(row.seconds)),
     ),
-    origin && failureNote(origin, reader),
+    detail && outcomeNote(row, detail, reader),
     detail?.conversations.map((each) => conversationView(each, detail, reader)),
     !detail?.conversations.length && remarks(["No conversation."]),
   );
@@ -199,9 +198,10 @@ function drawComparison({ diff, sides, differences }, runs) {
     if (runs) return vertexOfPair(name, runs, differences, caption);
     if (!change) return { name, caption };
     const { what, before, after, tone } = change.words;
-    const isTime = change.kind === "latency";
-    const flag = isTime ? signed(change.after - change.before, duration) : what.slice(0, 24);
-    return { name, caption: isTime ? caption : `${before} → ${after}`, tone, flag: visible(flag) };
+    // A change in time is of the node's own, so its caption must not count the steps inside it.
+    const ownShift = `${signed(change.after - change.before, duration)} own`;
+    const flag = change.kind === "latency" ? ownShift : what.slice(0, 24);
+    return { name, caption: `${before} → ${after}`, tone, flag: visible(flag) };
   };
   const edge = (each) => {
     const change = rows.find(

@@ -92,6 +92,7 @@ function turnView(turn, detail, reader) {
   const usage = step && turn.isReply && usageOf(step, detail);
   const isCut = turn.finish && !["stop", "tool_call"].includes(turn.finish);
   const figures = [step && timeOf(step), usage && usageInWords(usage)];
+  const copy = copyButton("Copy", () => textOfTurn(turn));
   return html(
     "article.turn",
     { "data-role": turn.role, "data-step": step?.id },
@@ -103,8 +104,7 @@ function turnView(turn, detail, reader) {
       isCut && badge("warning", visible(`stopped: ${turn.finish}`)),
       turn.kind === "tool" && html("span", {}, "outside the model's messages"),
       turn.kind === "history" && html("span", { "data-history": turn.key }, "history"),
-      html("small", {}, figures.filter(Boolean).join(" · ")),
-      copyButton("Copy", () => textOfTurn(turn)),
+      html("span.end", {}, html("small", {}, figures.filter(Boolean).join(" · ")), copy),
     ),
     turn.parts.map((part) => partView(part, turn, detail, reader)),
     turn.kind === "tool" && step?.error && html("p.failing", {}, foldedText(failureOf(step))),
@@ -144,10 +144,11 @@ function conversationView(conversation, detail, reader, turns = conversation.tur
   const last = detail.stepsById.get(conversation.calls.at(-1) ?? conversation.turns[0].call);
   const offered = tools.map((tool) => tool?.name ?? "?").join(", ");
   const title = calls.length ? counted(calls.length, "model call") : "No model call was recorded";
+  const failed = calls.filter((call) => call?.error).length;
   return html(
     "section.talk",
     {},
-    html("h3", {}, title, named.length > 0 && [" in ", where]),
+    html("h3", {}, title, named.length > 0 && [" in ", where], failed > 0 && ` (${failed} failed)`),
     tools.length > 0 && foldedPart(["Tools offered: ", paragraph(offered)], valueView(tools)),
     schema && foldedPart("Output schema", valueView(schema)),
     turnViews(turns, detail, reader),

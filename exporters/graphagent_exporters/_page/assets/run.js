@@ -143,7 +143,7 @@ function drawDetail(row, detail) {
   const markVertex = drawRunGraph(row, detail, choose);
   const timeline = drawTimeline(byId("timeline"), detail, openRun.timeline, choose);
   byId("zoom-step").onclick = timeline.zoom;
-  drawRunNotes(row, detail, origin, reader);
+  drawRunNotes(row, detail, reader);
   drawTabs(tabs);
   fill(
     byId("conversation"),
@@ -203,7 +203,14 @@ function recoveryNote({ causes }, { steps }, { stepLink }) {
   return first && note("warning", lead, stepLink(first.id), " — ", foldedText(failureOf(first)));
 }
 
-function drawRunNotes(row, detail, origin, { stepLink }) {
+/** Where a run's failure began, or what it recovered from. */
+function outcomeNote(row, detail, reader) {
+  const origin = detail.stepsById.get(detail.origin);
+  if (origin) return failureNote(origin, reader);
+  return row.outcome === "recovered" && recoveryNote(row, detail, reader);
+}
+
+function drawRunNotes(row, detail, { stepLink }) {
   const madeUp = ({ step, value }) =>
     note(
       "warning",
@@ -214,8 +221,7 @@ function drawRunNotes(row, detail, origin, { stepLink }) {
     );
   fill(
     byId("run-notes"),
-    origin && failureNote(origin, { stepLink }),
-    row.outcome === "recovered" && recoveryNote(row, detail, { stepLink }),
+    outcomeNote(row, detail, { stepLink }),
     detail.madeUp.slice(0, 3).map(madeUp),
     remarks(detail.notes),
   );

@@ -2,6 +2,7 @@
 
 const PAGE_SIZE = 15;
 const MOST_LISTED_TAGS = 4;
+const LONGEST_LISTED_LABEL = 28;
 const MOST_GIST_STEPS = 2000;
 
 /** What was last asked and answered in a run, by `gistKey`. The index holds no content. */
@@ -129,10 +130,11 @@ function outcomeBadges({ outcome, partial }) {
 }
 
 /** A run's scores and tags, each of which lists the runs that share it. */
-function labelChips({ scores, tags }) {
+function labelChips({ scores, tags }, longest = Infinity) {
   const chip = (prefix, [key, value], tone) => {
     const brief = String(value).replace(/^([\da-f]{4})[\da-f-]{8,}([\da-f]{4})$/, "$1…$2");
-    const element = narrowingLink(equalTo(prefix + key, value), quoted(`${key}=${brief}`));
+    const label = quoted(withoutMiddle(`${key}=${brief}`, longest));
+    const element = narrowingLink(equalTo(prefix + key, value), label);
     element.firstChild.title = visible(`${key}=${value}`);
     element.className = tone ? "badge" : "tag";
     if (tone) element.dataset.tone = tone;
@@ -149,7 +151,8 @@ function labelChips({ scores, tags }) {
 function listedLabels({ scores, tags, chosenTags }) {
   const shown = tags.slice(0, Math.min(chosenTags, MOST_LISTED_TAGS));
   const more = chosenTags - shown.length;
-  return [labelChips({ scores, tags: shown }), more > 0 && html("small", {}, `+${more}`)];
+  const chips = labelChips({ scores, tags: shown }, LONGEST_LISTED_LABEL);
+  return [chips, more > 0 && html("small", {}, `+${more}`)];
 }
 
 const toCause = ({ key }, flow) => toList({ cause: JSON.stringify(key), flow });
@@ -177,6 +180,7 @@ function drawRunTable({ rows, flows }, { field, descending }) {
     listedLabels(run),
   ];
   const figure = (label, sort, cell) => ({ label, sort, cell, number: true });
+  const amount = (kind, text) => html("span", { class: text === "–" ? "none" : kind }, text);
   const has = (column, isIn) => {
     if (column === field || rows.some(isIn)) shownColumns.add(column);
     return shownColumns.has(column);
@@ -194,14 +198,12 @@ function drawRunTable({ rows, flows }, { field, descending }) {
     { label: "Steps", class: "number extra", cell: (run) => whole(run.steps) },
     has("tokens", (run) => run.tokens || run.unreported) &&
       figure("Tokens", "tokens", (run) =>
-        html(
-          "span",
-          { class: run.tokens > 0 && "tokens" },
-          tokensInWords(run.tokens, run.unreported),
-        ),
+        amount("tokens", tokensInWords(run.tokens, run.unreported)),
       ),
     has("cost", (run) => run.cost || run.unpriced) &&
-      figure("Cost", "cost", (run) => costInWords(run.cost, run.estimated, run.unpriced)),
+      figure("Cost", "cost", (run) =>
+        amount("cost", costInWords(run.cost, run.estimated, run.unpriced)),
+      ),
     figure("Started", null, (run) => html("span.muted", {}, moment(run.start))),
     { label: "Errors, scores and tags", class: "rest", cell: labels },
   ];
@@ -276,7 +278,7 @@ function drawErrors(errors, hasFlows) {
         html("span.failing", {}, quoted(errorName(error.type))),
         " in ",
         quoted(error.node),
-        hasFlows && html("span.muted", {}, " of ", quoted(error.flow)),
+        hasFlows && error.flow !== error.node && html("span.muted", {}, " of ", quoted(error.flow)),
         html("p.message", {}, paragraph(error.message)),
       ),
       link(toCause(error, hasFlows && error.flow), "List"),

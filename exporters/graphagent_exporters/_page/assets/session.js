@@ -87,6 +87,11 @@ async function showSession(ask, open) {
       turns.map(turnOfSession),
     ),
   );
-  const current = byId("session").querySelector("[aria-current]");
-  if (current && !page.isRefresh) reveal(current, byId("session"));
+  if (!page.isRefresh) scrollToOpenTurn();
+}
+
+/** To the top of the pane, whose bottom may lie below the window's. */
+function scrollToOpenTurn() {
+  const [pane, turn] = [byId("session"), byId("session").querySelector("[aria-current]")];
+  if (turn) pane.scrollBy(0, turn.getBoundingClientRect().y - pane.getBoundingClientRect().y);
 }

@@ -161,7 +161,7 @@ function drawState(detail, { stepLink }) {
   };
   fill(
     byId("state"),
-    state.size > 0 && html("article.turn", {}, html("h4", {}, "At the start"), valueView(input)),
+    state.size > 0 && html("article.turn", {}, html("h4", {}, "The run's input"), valueView(input)),
     stateWriters(detail).map(change),
   );
 }

@@ -77,6 +77,13 @@ const statusOf = (step) => STATUSES[step.gaveFalse ? "FALSE" : step.status];
 const timeOf = (step, seconds = step.seconds) => (step.isInferred ? "≤ " : "") + duration(seconds);
 const nameOf = (step) => (step.item === undefined ? step.node : `${step.node} [${step.item}]`);
 
+/** Ids often differ only at one end, so both ends stay. */
+function withoutMiddle(text, longest) {
+  const letters = [...text];
+  if (letters.length <= longest) return text;
+  return [...letters.slice(0, longest - 7), "…", ...letters.slice(-6)].join("");
+}
+
 /** An error's type, unless that is only the status of a step that has no error. */
 const errorName = (type) => (type === "ERR" || type === "TIMEOUT" ? STATUSES[type].label : type);
 
