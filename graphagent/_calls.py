@@ -37,6 +37,10 @@ class Call:
         awaitable: Awaitable[Any] = function(*args, **kwargs)
         return awaitable
 
+    def iterate(self, items: Any) -> Any:
+        """The generator, plain or async, to run in place of the function's own."""
+        return items
+
     def returned(self, value: Any) -> None:
         self.step.finish()
 
@@ -130,6 +134,7 @@ class CallRecorder:
             call = self.begin(begin, args, kwargs)
             if call is None:
                 return (yield from items)
+            items = call.iterate(items)
             resume, sent = items.send, None
             while True:
                 try:
@@ -154,6 +159,7 @@ class CallRecorder:
         async def run(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
             items = original(*args, **kwargs)
             call = self.begin(begin, args, kwargs)
+            items = items if call is None else call.iterate(items)
             resumed = _first_item(items)
             while True:
                 try:

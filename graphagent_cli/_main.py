@@ -19,6 +19,7 @@ COMMANDS = (
     "advise",
     "what-if",
     "diff",
+    "replay",
     "races",
     "score",
     "ui",

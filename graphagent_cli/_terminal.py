@@ -59,22 +59,23 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def progress(items: Iterable[T], label: str) -> Iterator[T]:
-    """Count items on stderr as they pass, if that is a terminal."""
+def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """Count items on stderr as they pass, if that is a terminal. With a total, it has a bar."""
     if not sys.stderr.isatty():
         yield from items
         return
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description} {task.completed:,.0f}")
     with Progress(
         *columns,
+        *([] if total is None else [TextColumn(f"of {total:,}"), BarColumn()]),
         TimeElapsedColumn(),
         console=console(stderr=True),
         transient=True,
         redirect_stdout=False,
     ) as display:
-        yield from display.track(items, description=label)
+        yield from display.track(items, total, description=label)
 
 
 @contextmanager

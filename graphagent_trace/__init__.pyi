@@ -31,6 +31,9 @@ from ._model.assembly import runs_of as runs_of
 from ._model.joined import join_calls as join_calls
 from ._model.run import Log as Log
 from ._model.run import Run as Run
+from ._replay.block import Replay as Replay
+from ._replay.block import ReplayError as ReplayError
+from ._replay.block import replay as replay
 from ._schema.ids import otel_trace_id as otel_trace_id
 from ._schema.ids import traceparent as traceparent
 from ._schema.step import Step as Step

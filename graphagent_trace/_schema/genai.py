@@ -25,6 +25,7 @@ API = "gen_ai.request.api"  # on a call that was read from the wire, such as "op
 TIER = "gen_ai.response.service_tier"
 REGION = "gen_ai.response.inference_geo"
 ADVISOR_MODEL = "gen_ai.response.advisor_model"  # which the provider consulted within the call
+TOOL_SEEN_BY = "tool.seen_by"  # the layer that recorded a tool, and so can answer for it
 REPLAYED = "replay.answered"  # true on a call that was answered from a record, and cost nothing
 
 # Where each convention says what a span is: GenAI, OpenInference, OpenLLMetry twice, and Vercel.

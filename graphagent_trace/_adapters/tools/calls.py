@@ -4,7 +4,7 @@ One run may pass several layers that we watch: a framework, its span, the progra
 MCP client. The outermost makes the step, and the others join it.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import partial
 from typing import Any, ClassVar, Protocol
 from weakref import WeakKeyDictionary
@@ -17,11 +17,18 @@ from graphagent._adapting import (
     current_step,
 )
 
-from ..._schema.genai import OPERATION, TOOL_CALL_ID, TOOL_NAME, declared_kind, tool_name_of
+from ..._schema.genai import (
+    OPERATION,
+    TOOL_CALL_ID,
+    TOOL_NAME,
+    TOOL_SEEN_BY,
+    declared_kind,
+    tool_name_of,
+)
 from ..support.setup import Setup
 from .turns import Ask, claim, is_asked_for
 
-SPAN, FUNCTION, MCP = "span", "function", "mcp"
+SPAN, FUNCTION, MCP, RETRIEVER = "span", "function", "mcp", "retriever"
 
 
 class _Passage:
@@ -61,6 +68,9 @@ class StandIn(Protocol):
         self, call: "ToolCall", run: Callable[[], Awaitable[Any]]
     ) -> Awaitable[Any]: ...
 
+    def before_block(self, name: str) -> None:
+        """A tool is about to run as a ``with`` block, for which nothing can answer."""
+
 
 class ToolCall(FunctionCall):
     """One layer's view of a run of a tool or a retriever. A framework's subclass reads its results.
@@ -95,6 +105,27 @@ class ToolCall(FunctionCall):
         if self.stand_in is None or not self.records:
             return super().arun(function, args, kwargs)
         return self.stand_in.answer_async(self, partial(function, *args, **kwargs))
+
+    def iterate(self, items: Any) -> Any:
+        if (stand_in := self.stand_in) is None or not self.records:
+            return items
+
+        def answered() -> Generator[Any, Any, Any]:
+            return (yield from stand_in.answer(self, lambda: items))
+
+        async def own_items() -> Any:
+            return items
+
+        async def answered_async() -> AsyncGenerator[Any]:
+            answer = await stand_in.answer_async(self, own_items)
+            if answer is items:
+                async for item in items:
+                    yield item
+            else:
+                for item in answer:
+                    yield item
+
+        return answered_async() if isinstance(items, AsyncGenerator) else answered()
 
     def returned(self, value: Any) -> None:
         if self.records:
@@ -178,7 +209,7 @@ def begin_if_asked(
         call.arguments = {key: value for key, value in arguments.items() if key in asked}
     if call.records and layer != SPAN:
         call.step.annotate({OPERATION: "execute_tool", TOOL_NAME: passage.name})
-        capture_value(call.step, "input", call.arguments)
+        _capture_arguments(call, layer)
     if passage.call_id is not None:
         call.step.annotate({TOOL_CALL_ID: passage.call_id})
     return call
@@ -190,8 +221,14 @@ def begin_retrieval(
     call = kind(setup.begin(name, **options))
     call.name, call.arguments = name, query
     call.step.annotate({OPERATION: "retrieval"})
-    capture_value(call.step, "input", query)
+    _capture_arguments(call, RETRIEVER)
     return call
+
+
+def _capture_arguments(call: ToolCall, layer: str) -> None:
+    if call.step.wants_content:
+        call.step.annotate({TOOL_SEEN_BY: layer})
+        capture_value(call.step, "input", call.arguments)
 
 
 def fail_when_ended(step: RunningStep, error: Exception) -> None:

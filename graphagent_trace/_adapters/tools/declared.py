@@ -19,6 +19,8 @@ class DeclaredSteps(Tracer):
     def begin_in(
         self, parent: RunningStep | None, declared: Declared, **options: Any
     ) -> RunningStep:
+        if declared.operation == "tool" and ToolCall.stand_in is not None:
+            ToolCall.stand_in.before_block(declared.name)
         if declared.trace_id is not None:
             return self._setup.begin(
                 declared.name, parent=parent, continues=lambda: (declared.trace_id, None), **options

@@ -35,6 +35,11 @@ def install(setup: Setup) -> None:
     setup.on_stop(partial(name_listeners.remove, functions))
 
 
+def watch_function(name: str, offered: list[str]) -> bool:
+    """Search now, whatever that costs. Returns whether a function of that name is watched."""
+    return any(each.watch(name, offered) for each in name_listeners if isinstance(each, _Functions))
+
+
 class _Functions(Recorder):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, "a tool's function")
@@ -61,6 +66,12 @@ class _Functions(Recorder):
                 spent = (thread_time() - started) / SHARE_OF_TIME
                 self._earned_since = max(self._earned_since, most_saved) + spent
                 self._lock.release()
+
+    def watch(self, name: str, offered: list[str]) -> bool:
+        with self._lock:
+            self._to_search.add(name)
+            self._search(name, offered)
+            return any(_has_trampoline(ours, name) for _, ours in self._changed.values())
 
     def missed(self, name: str) -> None:
         """Its function may be new, as in a notebook, so look again, ever more rarely."""
@@ -166,3 +177,9 @@ class _Functions(Recorder):
             setattr(function, _ANNOTATIONS, self._annotations.get(code))
             call.function = function
         return call
+
+
+def _has_trampoline(code: CodeType, name: str) -> bool:
+    if (original := original_of(code)) is not None:
+        return code.co_name == name or name in tools_by_code.get(original, ())
+    return any(type(inner) is CodeType and _has_trampoline(inner, name) for inner in code.co_consts)

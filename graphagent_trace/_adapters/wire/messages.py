@@ -3,6 +3,7 @@
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
+    Awaitable,
     Callable,
     Generator,
     Iterable,
@@ -58,12 +59,16 @@ class Answer(NamedTuple):
     Attributes:
         status: 0 if the request is to fail before any reply.
         failure: How it fails after the last chunk. Each client raises its own exception for that.
+        error_name: The type of the exception that it once was, for a client that has that type.
+        before_end: An async reader waits for this after the last chunk.
     """
 
     status: int
     headers: Mapping[str, str] = {}
     chunks: Sequence[bytes] = ()
     failure: Literal["timeout", "connection"] | None = None
+    error_name: str = ""
+    before_end: Callable[[], Awaitable[None]] | None = None
 
     def error(self, timeout: MakeError, broken: MakeError) -> BaseException:
         return timeout("timed out") if self.failure == "timeout" else broken("connection lost")
@@ -77,10 +82,13 @@ class Answer(NamedTuple):
         if self.failure is not None:
             raise self.error(timeout, broken)
 
-
-async def one_by_one(chunks: Iterable[bytes]) -> AsyncGenerator[bytes]:
-    for chunk in chunks:
-        yield chunk
+    async def body_async(self, timeout: MakeError, broken: MakeError) -> AsyncGenerator[bytes]:
+        for chunk in self.chunks:
+            yield chunk
+        if self.before_end is not None:
+            await self.before_end()
+        if self.failure is not None:
+            raise self.error(timeout, broken)
 
 
 def header_of(headers: Any, name: str) -> str | None:

@@ -178,6 +178,8 @@ class Comparison:
             elif old.input is not None and new.input is not None:
                 kind = "arguments" if after.operation == "tool" else "input"
                 yield kind, edits_between(old.input, new.input)
+        if before.status == after.status != "OK" and self._is_answered(before, after):
+            return  # a client words a failure anew, and a stream is cut at another place
         if before.failed or after.failed:
             yield (
                 "error",
@@ -189,6 +191,9 @@ class Comparison:
             yield "route", [Edit("", str(before.result), str(after.result))]
         else:
             yield "output", edits_between(self._old.answers[before.id], self._new.answers[after.id])
+
+    def _is_answered(self, before: Step, after: Step) -> bool:
+        return REPLAYED in after.attributes and REPLAYED not in before.attributes
 
     def _of_unpaired(self) -> Iterator[_Found]:
         """A step that one run lacks stands for those inside it."""

@@ -7,7 +7,7 @@ from graphagent._adapting import CONVERTED_FROM
 
 from ...support.calls import Call, Recorder
 from ...support.setup import Setup
-from ...tools.calls import ToolCall, begin_retrieval, begin_tool
+from ...tools.calls import ToolCall, begin_retrieval, begin_tool, failure_of
 from .signals import SteeredCall
 
 
@@ -36,7 +36,8 @@ class _ToolCall(SteeredCall, ToolCall):
         if self.call_id is None:
             return result
         message_class = import_module("langchain_core.messages").ToolMessage
-        return message_class(result, tool_call_id=self.call_id, name=self.name)
+        status = "error" if failure_of(self.step) else "success"
+        return message_class(result, tool_call_id=self.call_id, name=self.name, status=status)
 
     def returned(self, value: Any) -> None:
         if not isinstance(value, import_module("langchain_core.messages").ToolMessage):

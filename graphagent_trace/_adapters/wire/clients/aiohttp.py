@@ -171,8 +171,18 @@ def _response(aiohttp: Any, request: Any, answer: Answer) -> Any:
     reader = response.content = aiohttp.StreamReader(protocol, MAX_BODY_BYTES, loop=loop)
     for chunk in answer.chunks:
         reader.feed_data(chunk)
+
+    async def fail() -> None:
+        try:
+            if answer.before_end is not None:
+                await answer.before_end()
+        finally:
+            reader.set_exception(
+                answer.error(aiohttp.SocketTimeoutError, aiohttp.ClientPayloadError)
+            )
+
     if answer.failure is None:
         reader.feed_eof()
-    else:
-        reader.set_exception(answer.error(aiohttp.SocketTimeoutError, aiohttp.ClientPayloadError))
+    else:  # later, since a reader that has failed gives none of what it holds
+        response._failing = loop.create_task(fail())
     return response

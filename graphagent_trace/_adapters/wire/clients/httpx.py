@@ -9,7 +9,7 @@ from typing import Any
 
 from ...support.patcher import Function
 from ..exchange import Exchange, Wire
-from ..messages import Answer, Request, Sink, one_by_one
+from ..messages import Answer, Request, Sink
 
 
 def watch(wire: Wire, httpx: ModuleType) -> None:
@@ -40,7 +40,7 @@ def watch(wire: Wire, httpx: ModuleType) -> None:
                 if (answer := exchange.answer()) is None:
                     response = send(client, request)
                 else:
-                    response = _response(httpx, request, answer, iter)
+                    response = _response(httpx, request, answer, answer.body)
             exchange.guarded(_follow, exchange, response, SyncCopy)
             return response
 
@@ -54,7 +54,7 @@ def watch(wire: Wire, httpx: ModuleType) -> None:
                 if (answer := await exchange.answer_async()) is None:
                     response = await send(client, request)
                 else:
-                    response = _response(httpx, request, answer, one_by_one)
+                    response = _response(httpx, request, answer, answer.body_async)
             exchange.guarded(_follow, exchange, response, AsyncCopy)
             return response
 
@@ -121,12 +121,15 @@ class _AsyncCopy(_Copy):
         await self._stream.aclose()
 
 
-def _response(httpx: Any, request: Any, answer: Answer, iterate: Function) -> Any:
+def _response(httpx: Any, request: Any, answer: Answer, body: Function) -> Any:
+    named = vars(httpx).get(answer.error_name)
+    is_known = isinstance(named, type) and issubclass(named, httpx.TransportError)
     timeout, broken = (
-        partial(cls, request=request) for cls in (httpx.ReadTimeout, httpx.ReadError)
+        partial(named if is_known else usual, request=request)  # type: ignore[arg-type]
+        for usual in (httpx.ReadTimeout, httpx.ReadError)
     )
     answer.raise_if_unanswered(timeout, broken)
-    chunks = iterate(answer.body(timeout, broken))
+    chunks = body(timeout, broken)
     response = httpx.Response(
         answer.status, headers=answer.headers, content=chunks, request=request
     )

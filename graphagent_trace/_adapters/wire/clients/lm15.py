@@ -6,21 +6,21 @@ from typing import Any
 
 from ...support.patcher import Function
 from ..exchange import Exchange, Wire
-from ..messages import Answer, Request, one_by_one
+from ..messages import Answer, Request
 
 
 def watch(wire: Wire, lm15: ModuleType) -> None:
     def open_exchange(request: Any) -> Exchange | None:
         return wire.open(_describe, _read_body, request, lambda data, _: data)
 
-    def response(answer: Answer, cls: Any, iterate: Function, release: Function) -> Any:
+    def response(answer: Answer, cls: Any, body: Function, release: Function) -> Any:
         answer.raise_if_unanswered(lm15.ReadTimeout, lm15.ReadError)
         return cls(
             status=answer.status,
             reason="",
             headers=list(answer.headers.items()),
             http_version="HTTP/1.1",
-            chunks=iterate(answer.body(lm15.ReadTimeout, lm15.ReadError)),
+            chunks=body(lm15.ReadTimeout, lm15.ReadError),
             release=release,
         )
 
@@ -32,7 +32,7 @@ def watch(wire: Wire, lm15: ModuleType) -> None:
                 if (answer := exchange.answer()) is None:
                     reply = send(transport, _prepared(request, exchange))
                 else:
-                    reply = response(answer, lm15.TransportResponse, iter, bool)
+                    reply = response(answer, lm15.TransportResponse, answer.body, bool)
             exchange.guarded(_follow, exchange, reply, exchange.copying)
             return reply
 
@@ -46,7 +46,9 @@ def watch(wire: Wire, lm15: ModuleType) -> None:
                 if (answer := await exchange.answer_async()) is None:
                     reply = await send(transport, _prepared(request, exchange))
                 else:
-                    reply = response(answer, lm15.AsyncTransportResponse, one_by_one, _nothing)
+                    reply = response(
+                        answer, lm15.AsyncTransportResponse, answer.body_async, _nothing
+                    )
             exchange.guarded(_follow, exchange, reply, exchange.copying_async)
             return reply
 

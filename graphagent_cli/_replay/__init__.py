@@ -1,0 +1,1 @@
+"""What `graphagent replay` runs, and what it says of that."""

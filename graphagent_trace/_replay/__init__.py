@@ -1,0 +1,1 @@
+"""Runs a program again, and answers its model calls and tools from a record."""
