@@ -163,7 +163,8 @@ class _Copier:
                     self.cut = True
                     return [*copies, CUT]
                 copies.append(self.copy(item, depth + 1))
-            return copies
+            # A set's own order differs from one process to the next.
+            return sorted(copies, key=repr) if isinstance(items, set | frozenset) else copies
         finally:
             self._holders.discard(id(owner))
 

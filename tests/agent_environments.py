@@ -48,10 +48,12 @@ def python_of(tools, name):
 
 
 def trace_program(tools, name, program, *args, cwd, options=("--content",), env=None):
-    """`graphagent run` of a program in `PROGRAMS`, which writes the journal `cwd/.graphagent`.
+    """`graphagent run` of a program in `PROGRAMS`, which writes the journal `cwd/.graphagent`."""
+    return command_in(tools, name, "run", *options, PROGRAMS / program, *args, cwd=cwd, env=env)
 
-    `name` is an environment's, or None for the one that runs the tests.
-    """
+
+def command_in(tools, name, *args, cwd, env=None):
+    """`graphagent ARGS` in the environment of that name, or with None in that of the tests."""
     python = Path(sys.executable) if name is None else python_of(tools, name)
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
     paths = {
@@ -59,7 +61,7 @@ def trace_program(tools, name, program, *args, cwd, options=("--content",), env=
         "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'exporters'}",
     }
     return subprocess.run(
-        [python, "-m", "graphagent_cli", "run", *options, PROGRAMS / program, *args],
+        [python, "-m", "graphagent_cli", *args],
         cwd=cwd,
         env=inherited | paths | {"COLUMNS": "120", "HOME": str(cwd)} | (env or {}),
         capture_output=True,

@@ -160,11 +160,11 @@ class Journal(Destination):
             content = content_of(line)
             # Most lines have no mapping, such as attributes or an error, and need no decoding.
             has_text = not is_step or line.find(b'":{"') > 0 or line.find(b'"result":"') > 0
-            if (checks_all or has_text) and (changes := redactor.changes(fields := decode(line))):
+            fields = decode(line) if checks_all or has_text else {}
+            changes, hidden = split_off_content(redactor.changes(fields | content, credentials))
+            if changes:
                 line = encode(fields | changes)
-            if content:
-                line = with_content(line, content | redactor.changes(content, credentials))
-            yield run, trace_id, is_step, line
+            yield run, trace_id, is_step, with_content(line, content | hidden) if content else line
 
 
 def _holds_credential(name: bytes) -> bool:

@@ -178,7 +178,8 @@ def _note_raised(session: Session, error: BaseException) -> None:
     if not any(each.differences or (each.run and each.run.root.failed) for each in results):
         text = f"raises {type(error).__name__}: {error}"
         original, run, found = results[-1]
-        found.append(Difference("error", original.root, run and run.root, text, first=True))
+        after = None if run is None else run.root
+        found.append(Difference("error", original.root, after, text, first=True))
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -84,7 +84,8 @@ class Summary:
         if (stop := session.answers.stop) is not None and stop.is_a_change:
             self._notes[f"Stopped: {stop.reason}."] = None
         for original, run, found in session.results:
-            self._replayed.append(_Replayed(original.id, original.trace_id, run and run.id, found))
+            new_id = None if run is None else run.id
+            self._replayed.append(_Replayed(original.id, original.trace_id, new_id, found))
             usage = usage_of(original)
             for step in original.steps:
                 if {(original.id, step.id), (original.id, step.parent)} & answered:
@@ -167,7 +168,8 @@ class Summary:
             f"{spent.calls:,} sent ({spent} spent)."
         )
         if self._tools:
-            yield f"Tools: {self._tools[True]:,} answered from the record, {self._tools[False]:,} run."
+            answered, ran = self._tools[True], self._tools[False]
+            yield f"Tools: {answered:,} answered from the record, {ran:,} run."
 
 
 def _cause(difference: Difference) -> tuple[str, ...]:

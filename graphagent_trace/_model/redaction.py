@@ -19,6 +19,7 @@ Redact = Callable[[str], str]
 Part = TypeVar("Part", Step, Log)
 
 WITHHELD = "[redaction failed]"
+CONTENT_REDACTED = "content.redacted"  # true on a step whose content a user's function changed
 REMEMBERED_BYTES = 16 * 2**20
 _ENTRY_BYTES = 256
 _LONGEST_BESIDE_KEY = 256
@@ -125,6 +126,8 @@ class Redactor:
         for name in CONTENT_FIELDS:
             if (value := fields.get(name)) is not None:
                 changed[name] = self._value(value)
+        if any(changed.get(name) != fields.get(name) for name in CONTENT_FIELDS):
+            changed["attributes"] = {**changed.get("attributes", {}), CONTENT_REDACTED: True}
         return changed
 
     def _value(self, value: Any) -> Any:

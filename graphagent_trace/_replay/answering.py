@@ -65,6 +65,7 @@ class Answers:
             self._layers.setdefault(name_of(step), set()).add(step.attributes.get(TOOL_SEEN_BY))
         self._unanswerable = {s.node for s in record.tools if TOOL_SEEN_BY not in s.attributes}
         self._checked: set[str] = set()
+        self._answered_codes: set[object] = set()
         self._lock = _thread.RLock()
 
     # What `Wire` and `ToolCall` ask
@@ -121,6 +122,7 @@ class Answers:
             else:
                 question = Question(_recorded_name(call), plain_content(call.arguments).value)
                 recorded = self._record.take(question, call.step)
+                self._answered_codes.add(getattr(call.function, "__code__", None))
                 is_real = any(self._may_run(name) for name in (call.name, question.target))
                 if recorded is None and not is_real:
                     reason = f"{call.name} has no recorded result for these arguments; {_RUN_IT}"
@@ -219,6 +221,11 @@ class Answers:
     def before_block(self, name: str) -> None:
         if not self._may_run(name):
             self._stop(None, f"{name} is not a call that can be intercepted; {_RUN_IT}")
+
+    def before_unasked(self, name: str, function: Callable[..., Any], is_awaited: bool) -> None:
+        is_tool = is_awaited or function.__code__ in self._answered_codes
+        if is_tool and not self._may_run(name):
+            self._stop(None, f"{name} is called otherwise than a reply asked; {_RUN_IT}")
 
     def before_step(self, name: str) -> None:
         if name in self._unanswerable and self._layers.get(name, {None}) == {None}:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from .._analysis.compare.exchanges import texts_in
+from .._model.redaction import CONTENT_REDACTED
 from .._model.run import Run
 
 _MARK = re.compile(r"(\[[A-Za-z][\w .:-]{1,30}\]|<[A-Za-z][\w .:-]{1,30}>|\*{3,}|X{3,}|█+)")
@@ -60,8 +61,10 @@ class Masks:
 
     @cached_property
     def _templates(self) -> list[list[str]]:
-        """Each text that has marks, as its plain parts with a mark between each two."""
-        marked = sorted(text for text in self._recorded if _MARK.search(text))
+        """Each redacted text, as its plain parts with a mark between each two."""
+        steps = [s for run in self._runs for s in run.steps if CONTENT_REDACTED in s.attributes]
+        texts = texts_in([(step.input, step.output) for step in steps])
+        marked = sorted({text for text in texts if _MARK.search(text)})
         templates = (list(_parts(self._normalized(text))) for text in marked)
         return [parts for parts in templates if len("".join(parts[::2]).strip()) >= _LEAST_LENGTH]
 

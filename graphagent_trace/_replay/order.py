@@ -56,9 +56,13 @@ class Order:
             return self.leave(call)
         turn = loop.create_future()
 
+        def begin_turn() -> None:
+            if not turn.done():
+                turn.set_result(None)
+
         def wake() -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: turn.done() or turn.set_result(None))
+                loop.call_soon_threadsafe(begin_turn)
 
         try:
             if self._queue(call, wake):

@@ -68,7 +68,7 @@ def restored_result(recorded: Any, kind: str | None, function: Callable[..., Any
     if type(value).__name__ != kind or _is_plain(value):
         inside = " with more than plain data in it" * (kind in ("dict", "list"))
         raise NotRestorable(
-            f"its result was a {kind}{inside}, and its function has no return annotation "
+            f"its result was of type {kind}{inside}, and its function has no return annotation "
             "from which that can be made"
         )
     return value
@@ -81,29 +81,18 @@ def restored(recorded: Any, annotation: Any) -> Any:
     name = getattr(annotation, "__name__", annotation)
     for convert in (_by_msgspec, _by_pydantic):
         with suppress(Exception):  # the program's validators may raise anything
-            value = convert(deepcopy(recorded), annotation)
-            if _is_copy_of(value, recorded):
+            value = convert(annotation, deepcopy(recorded))
+            if plain_content(value).value == recorded:
                 return value
     raise NotRestorable(f"what was recorded cannot be made into the {name} that it was")
 
 
-def _by_msgspec(recorded: Any, annotation: Any) -> Any:
-    return msgspec.convert(recorded, annotation, strict=False, str_keys=True, dec_hook=_by_type)
+def _by_msgspec(annotation: Any, recorded: Any) -> Any:
+    return msgspec.convert(recorded, annotation, strict=False, str_keys=True, dec_hook=_by_pydantic)
 
 
-def _by_type(annotation: Any, recorded: Any) -> Any:
-    return _by_pydantic(recorded, annotation)
-
-
-def _by_pydantic(recorded: Any, annotation: Any) -> Any:
+def _by_pydantic(annotation: Any, recorded: Any) -> Any:
     return sys.modules["pydantic"].TypeAdapter(annotation).validate_python(recorded, by_name=True)
-
-
-def _is_copy_of(value: Any, recorded: Any) -> bool:
-    copy = plain_content(value).value
-    if isinstance(value, set | frozenset):
-        return sorted(copy, key=repr) == sorted(recorded, key=repr)
-    return bool(copy == recorded)
 
 
 def _is_plain(value: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from hashlib import blake2b
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -128,7 +128,9 @@ def _version_of(db: sqlite3.Connection) -> int:
 @cache
 def _our_version() -> int:
     """Another release may work out other figures, and another list of prices other costs."""
-    versions = f"{INDEX_VERSION} {version('graphagent')} {version('genai-prices')}"
+    # A checkout that is only on the path has no distribution.
+    found = (next(iter(distributions(name=name)), None) for name in ("graphagent", "genai-prices"))
+    versions = " ".join([str(INDEX_VERSION), *(each.version for each in found if each)])
     columns = (*NUMBER_COLUMNS, *COMMON_FIELDS, *RunSummary.__struct_fields__)
     return zlib.crc32(encode([versions, columns, Calls.__struct_fields__])) % 2**30 + 1
 

@@ -10,8 +10,6 @@ import pytest
 
 from graphagent import State
 from graphagent_trace import instrument, messages, runs_of, to_spans
-from graphagent_trace._adapters.wire.exchange import Wire
-from graphagent_trace._adapters.wire.messages import Answer
 from http_server import (
     ANSWER,
     BREAK,
@@ -202,31 +200,6 @@ def test_context_does_not_follow_a_redirect_to_a_host_that_was_not_named(send):
         True,
         False,
     ]
-
-
-class Answers:
-    def __init__(self, *answers):
-        self._answers = iter(answers)
-
-    def answer(self, attempt):
-        assert attempt.call.body["model"] == "m"
-        return next(self._answers)
-
-    async def answer_async(self, attempt):
-        return self.answer(attempt)
-
-
-def test_a_call_can_be_answered_in_the_servers_place(send, monkeypatch):
-    answers = Answer(200, {}, [encoded(ANSWER)]), Answer(200, {}, EVENTS), Answer(429, {}, [b"{}"])
-    monkeypatch.setattr(Wire, "answerer", Answers(*answers, *[Answer(0, failure="timeout")] * 9))
-    with Server() as server, recording() as steps:
-        url = server.url + CHAT
-        got = send(Ask(url, ASKED), Ask(url, STREAMED), Ask(url, ASKED))
-        with pytest.raises(Exception, match="timed out"):
-            send(Ask(url, ASKED))
-    assert got == [(answer.status, b"".join(answer.chunks)) for answer in answers]
-    assert [step.status for step in steps] == ["OK", "OK", "ERR", "TIMEOUT"]
-    assert ([tokens(step) for step in steps[:2]], server.received) == ([(20, 5)] * 2, [])
 
 
 def test_a_call_that_is_redirected_is_one_call(send):

@@ -71,6 +71,12 @@ class StandIn(Protocol):
     def before_block(self, name: str) -> None:
         """A tool is about to run as a ``with`` block, for which nothing can answer."""
 
+    def before_unasked(self, name: str, function: Callable[..., Any], is_awaited: bool) -> None:
+        """A function of a tool's name is about to run, but not as any reply asked.
+
+        ``is_awaited`` says whether a reply has asked for a tool of that name, which has yet to run.
+        """
+
 
 class ToolCall(FunctionCall):
     """One layer's view of a run of a tool or a retriever. A framework's subclass reads its results.

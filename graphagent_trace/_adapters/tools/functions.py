@@ -11,6 +11,8 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from graphagent._adapting import current_step
+
 from ..._content import apis
 from ..support.calls import Recorder
 from ..support.setup import Setup
@@ -18,7 +20,7 @@ from .calls import FUNCTION, ToolCall, begin_if_asked
 from .program import functions_defining, functions_named, functions_with
 from .registries import note_functions, registered_as, tool_run_by, tools_by_code
 from .trampolines import can_have_trampoline, original_of, trampoline
-from .turns import Ask, name_listeners
+from .turns import Ask, is_asked_for, name_listeners
 
 MOST_NAMES = 10_000
 FREE_SECONDS = 1.0
@@ -69,9 +71,13 @@ class _Functions(Recorder):
 
     def watch(self, name: str, offered: list[str]) -> bool:
         with self._lock:
-            self._to_search.add(name)
-            self._search(name, offered)
-            return any(_has_trampoline(ours, name) for _, ours in self._changed.values())
+            if not self._is_watched(name):
+                self._to_search.add(name)
+                self._search(name, offered)
+            return self._is_watched(name)
+
+    def _is_watched(self, name: str) -> bool:
+        return any(_has_trampoline(ours, name) for _, ours in list(self._changed.values()))
 
     def missed(self, name: str) -> None:
         """Its function may be new, as in a notebook, so look again, ever more rarely."""
@@ -176,6 +182,8 @@ class _Functions(Recorder):
         if call is not None:
             setattr(function, _ANNOTATIONS, self._annotations.get(code))
             call.function = function
+        elif ToolCall.stand_in is not None:
+            ToolCall.stand_in.before_unasked(name, function, is_asked_for(current_step(), name))
         return call
 
 

@@ -59,7 +59,7 @@ class Answer(NamedTuple):
     Attributes:
         status: 0 if the request is to fail before any reply.
         failure: How it fails after the last chunk. Each client raises its own exception for that.
-        error_name: The type of the exception that it once was, for a client that has that type.
+        error_name, error_text: The exception that it once was, for a client that has that type.
         before_end: An async reader waits for this after the last chunk.
     """
 
@@ -68,10 +68,11 @@ class Answer(NamedTuple):
     chunks: Sequence[bytes] = ()
     failure: Literal["timeout", "connection"] | None = None
     error_name: str = ""
+    error_text: str = ""
     before_end: Callable[[], Awaitable[None]] | None = None
 
     def error(self, timeout: MakeError, broken: MakeError) -> BaseException:
-        return timeout("timed out") if self.failure == "timeout" else broken("connection lost")
+        return (timeout if self.failure == "timeout" else broken)(self.error_text)
 
     def raise_if_unanswered(self, timeout: MakeError, broken: MakeError) -> None:
         if not self.status:

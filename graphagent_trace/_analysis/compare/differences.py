@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from graphagent import State
+from graphagent._adapting import IS_TASK
 
 from ..._content.calls import model_calls
 from ..._model.assembly import as_run
@@ -81,6 +82,8 @@ class _Side:
         calls = {call.step.id: call for call in model_calls(run)} if with_content else {}
         self.requests = {s.id: exchanges.request(s, calls.get(s.id)) for s in run.steps}
         self.answers = {s.id: exchanges.answer(s, calls.get(s.id)) for s in run.steps}
+        if IS_TASK in run.root.attributes:  # whose input and output only repeat its calls'
+            self.requests[0], self.answers[0] = Request(), None
         if not with_content:
             self.requests = {key: Request(asked.settings) for key, asked in self.requests.items()}
             self.answers = dict.fromkeys(self.answers)

@@ -5,7 +5,7 @@ the task that waited for it.
 """
 
 import zlib
-from asyncio import CancelledError, get_running_loop
+from asyncio import CancelledError, Transport, get_running_loop
 from collections.abc import AsyncIterable
 from io import BytesIO
 from types import ModuleType, SimpleNamespace
@@ -168,6 +168,7 @@ def _response(aiohttp: Any, request: Any, answer: Answer) -> Any:
     response._headers = CIMultiDictProxy(CIMultiDict(answer.headers))
     response._raw_headers = tuple((k.encode(), v.encode()) for k, v in answer.headers.items())
     protocol = aiohttp.base_protocol.BaseProtocol(loop)
+    protocol.transport = Transport()  # a reader waits only while it is connected
     reader = response.content = aiohttp.StreamReader(protocol, MAX_BODY_BYTES, loop=loop)
     for chunk in answer.chunks:
         reader.feed_data(chunk)

@@ -125,7 +125,7 @@ def _response(httpx: Any, request: Any, answer: Answer, body: Function) -> Any:
     named = vars(httpx).get(answer.error_name)
     is_known = isinstance(named, type) and issubclass(named, httpx.TransportError)
     timeout, broken = (
-        partial(named if is_known else usual, request=request)  # type: ignore[arg-type]
+        partial(named if is_known else usual, request=request)
         for usual in (httpx.ReadTimeout, httpx.ReadError)
     )
     answer.raise_if_unanswered(timeout, broken)

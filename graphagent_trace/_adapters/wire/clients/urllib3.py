@@ -163,11 +163,14 @@ def _watch_closing(close: Function) -> Function:
 
 def _response(urllib3: Any, outgoing: _Outgoing, answer: Answer, options: Any) -> Any:
     def timeout(text: str) -> Any:
-        return urllib3.exceptions.ReadTimeoutError(outgoing.pool, outgoing.url, text)
+        without_pool = text.rpartition("): ")[2]  # which the exception puts before it again
+        return urllib3.exceptions.ReadTimeoutError(outgoing.pool, outgoing.url, without_pool)
 
-    answer.raise_if_unanswered(timeout, ConnectionResetError)
+    broken = urllib3.exceptions.ProtocolError
+    is_of_body = answer.error_name == broken.__name__  # which may be read before the status is seen
+    answer.raise_if_unanswered(timeout, broken if is_of_body else ConnectionResetError)
     response = urllib3.HTTPResponse(
-        BufferedReader(_ChunkFile(answer.body(TimeoutError, ConnectionResetError))),
+        BufferedReader(_ChunkFile(answer.body(timeout, broken))),
         dict(answer.headers),
         answer.status,
         request_method=outgoing.method,
