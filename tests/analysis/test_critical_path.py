@@ -165,6 +165,18 @@ def test_an_inferred_tool_hides_none_of_the_steps_that_ran_in_its_time():
     assert [held[step_id] for step_id in (1, 2, 3, 4)] == [50, 190, 5, 50]
 
 
+@pytest.mark.parametrize("names", [["find"], ["find", "weather"]])
+def test_figures_are_marked_as_guesses_if_inferred_tools_share_their_time(names):
+    tools = [
+        span(at, name, 50, 250, after=(1,), attributes={"tool.inferred": True})
+        for at, name in enumerate(names, 2)
+    ]
+    answer = span(len(names) + 2, "chat", 250, 300, after=tuple(tool.id for tool in tools))
+    run = program(300, [wait(answer.id, 0, 300)], span(1, "chat", 0, 50), *tools, answer)
+    for found in (stats(run), what_if(run)):
+        assert any("inferred tools" in note for note in found.notes) == (len(names) > 1)
+
+
 def test_a_span_that_a_timeout_cancelled_is_critical():
     steps = [
         step(1, "vector", 30, 75, kind="step"),

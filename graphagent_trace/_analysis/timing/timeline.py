@@ -161,6 +161,8 @@ class _Builder:
     def _link_inferred(self, tools: list[Step], seen: list[Step]) -> None:
         """An inferred tool fills the gap between two calls, so what ran in that gap is its work."""
         events, ended = self.events, Ended(self.events, seen)
+        # Where several share a gap, nothing says which of them took the time.
+        self.timeline.guessed |= any(b.start_ns < self.index.ends[a.id] for a, b in pairwise(tools))
         for tool in tools:
             start = self.start_of[tool.id]
             start_ns, end_ns = events.times[start : start + 2]
@@ -284,7 +286,8 @@ def guessed_order_note(guessed: int, runs: int) -> str:
     """What to say of an answer for which `Timeline.guessed` held in some of the runs."""
     return (
         f"Runs whose order is guessed from timing: {guessed:,} of {runs:,}. Their figures may be "
-        "far off where steps share a queue, a limit or the event loop, or run in the background."
+        "far off where steps share a queue, a limit or the event loop, or run in the background, "
+        "and where inferred tools share one span of time."
     )
 
 
