@@ -413,5 +413,6 @@ def test_other_systems_traces_have_their_guesses_marked(report, public_traces):
     assert go(page, view="flow").is_visible("#flow-inferred")
     go(page, view="runs", where="failed=true").locator(ROWS).first.click()
     assert "timing" in "".join(texts(page, "#run-notes"))
-    assert "The failure began in web" in page.inner_text("#run-notes")
+    assert "began in web — langgraph.errors.NodeTimeoutError" in page.inner_text("#run-notes")
+    assert texts(page, "#run-graph .critical > .name") == ["plan", "web"]
     assert facts(page, "#step")["After (guessed from timing)"] == "plan"

@@ -68,6 +68,17 @@ def test_a_run_that_failed_before_any_model_call_claims_none(report):
     assert texts(page, "#timeline .operation") == []
 
 
+def test_a_run_with_no_content_says_how_to_get_it_and_why_a_step_was_cancelled(report):
+    steps = (
+        root("flow", 0, 9, status="ERR", error=ERROR),
+        step(1, "chat", 0, 8, status="ERR", error=ERROR, attributes=CHAT),
+        step(2, "search", 0, 8.1, status="CANCELLED", result=None),
+    )
+    page = report(Run("r", "t", steps))
+    assert "`graphagent run --content`" in page.inner_text("#run-notes")
+    assert texts(page, "#step-2 .label") == ["searchcancelled when chat failed"]
+
+
 def test_every_tool_of_a_real_trace_is_in_its_conversation(report, public_traces):
     [path] = public_traces.glob("**/*genaiTestTrace*")
     page = report(load(path))

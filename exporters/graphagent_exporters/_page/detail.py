@@ -191,4 +191,6 @@ class _Detail:
             notes.append(
                 f"Of {len(run.logs):,} logs, the first and last {MAX_LOGS // 2} are shown."
             )
+        if not self.talk.conversations and self.view.missing_content:
+            notes.append(self.view.missing_content)
         return notes + [clipped(note.text, 500) for note in self.view.notes]

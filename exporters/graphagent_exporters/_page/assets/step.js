@@ -91,9 +91,6 @@ function drawStep(step, detail, reader) {
     "output" in step &&
       part(isTool ? "Result" : "Output", html("div.output", {}, valueView(step.output))),
     callView(step, detail, reader),
-    step.operation === "chat" &&
-      !detail.conversations.length &&
-      remarks(["What was said was not recorded. `graphagent run --content` records it."]),
     logs.length > 0 && part("Logs", logList(logs, reader)),
     pairs.length > 0 && part("Attributes", html("dl.data.attributes", {}, facts(pairs))),
   );

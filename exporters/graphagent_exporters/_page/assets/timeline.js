@@ -34,7 +34,8 @@ function drawTimeline(holder, { steps, stepsById, logs, first, last }, kept, onC
       onChoose(step, { isPassing: isFolding });
     };
     const aside = step.remarks.join("; ");
-    const notes = [step.attempt > 1 && `try ${step.attempt}`, tone !== "ok" && label];
+    const needsLabel = tone !== "ok" && !aside.startsWith(label.toLowerCase());
+    const notes = [step.attempt > 1 && `try ${step.attempt}`, needsLabel && label];
     return html(
       "div.step",
       {
