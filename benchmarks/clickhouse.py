@@ -54,7 +54,8 @@ COPIES = {
 }
 SCORES = f"""
     INSERT INTO graphagent_scores SELECT new_day, new_trace, 'score.stars', '', new_ns, 1,
-        toString(number % 7 AS stars), stars, '{{"format":"graphagent-scores","version":1,"time_ns":'
+        toString(number % 7 AS stars), stars,
+        '{{"format":"graphagent-scores","version":1,"time_ns":'
         || toString(new_ns) || ',"trace_id":"' || new_trace || '","name":"stars","value":'
         || toString(stars) || '}}'
     FROM (SELECT number, {NEW} FROM numbers({{count:UInt64}}) WHERE number % 10 = 0)"""
@@ -170,7 +171,11 @@ def measure_reading(server, url):
             clock, cpu = timed(server, function)
             aim = f"   target ≤ {target} s" if target else ""
             print(f"  {what:26}{clock:6.2f} s {cpu:6.2f} s of CPU{aim}", flush=True)
-    commands = ["show", "--trace-id", wanted.trace_id], ["list"], ["stats", "--by", "tag.tenant"]
+    commands = (
+        ["show", "--trace-id", wanted.trace_id],
+        ["list", "-n", "50"],
+        ["stats", "--by", "tag.tenant"],
+    )
     peak = max(peak_megabytes(url, *command) for command in commands)
     print(f"  show, list and stats --by hold at most {peak:.0f} MB   target < 200")
 

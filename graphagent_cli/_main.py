@@ -47,6 +47,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:  # which may quote a URL that was given in a wrong place
+            if "://" not in (message := error.format_message()):
+                raise
+            from graphagent_trace._schema.credentials import hide_credentials
+
+            raise click.UsageError(hide_credentials(message), error.ctx) from None
         except BrokenPipeError:
             raise  # as after `| head`; click exits quietly
         except (OSError, ValueError, ImportError) as error:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -57,6 +58,17 @@ def print_json(value: object) -> None:
     import msgspec
 
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """What `print_json` prints of their list, without holding them all."""
+    import msgspec
+
+    rest, opening = iter(items), b"[\n"
+    while some := list(islice(rest, 1000)):
+        click.echo(opening + msgspec.json.format(msgspec.json.encode(some))[2:-2], nl=False)
+        opening = b",\n"
+    click.echo(b"[]" if opening == b"[\n" else b"\n]")
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:

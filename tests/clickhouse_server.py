@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
+from collectors import serve_tls
+
 PASSWORD = "planted/pass@word"
 
 
@@ -79,13 +81,15 @@ class Relay:
         gate: Requests wait until this is set.
     """
 
-    def __init__(self, url):
+    def __init__(self, url, tls=None):
         self.is_down, self.lost_answers, self.refused, self.inserts = False, 0, 0, 0
         self.gate, self.asked = threading.Event(), threading.Event()
         self.gate.set()
         self.target = urlsplit(url).netloc.rpartition("@")[2]
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.relay, self._server.handle_error = self, lambda *_: None
+        if tls is not None:
+            serve_tls(self._server, *tls)
         self.url = url.replace(self.target, f"127.0.0.1:{self._server.server_port}")
 
     def __enter__(self):

@@ -35,6 +35,21 @@ def _plain(value):
     return getattr(value, value.WhichOneof("value"))
 
 
+def self_signed(folder, name):
+    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    options += " -addext subjectAltName=IP:127.0.0.1"
+    command = ["openssl", *options.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
+
+
+def serve_tls(server, certificate, key):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+
+
 class Receiver:
     """Takes OTLP over HTTP at `url`, inside a `with` block.
 
@@ -52,9 +67,7 @@ class Receiver:
         self._server.receiver = self
         self._server.handle_error = lambda *_: None  # a client that gave up
         if tls is not None:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(*tls)
-            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            serve_tls(self._server, *tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):

@@ -34,8 +34,7 @@ def live(folder, scratch):
 @contextmanager
 def clickhouse(folder, scratch):
     with new_database() as url, open_store([url]) as store, scanned(folder, scratch) as source:
-        records = source.score_records()
-        store.add_runs((run, records.records_of(run)) for run in source.runs())
+        store.add_runs(source.with_score_records(source.runs()))
         yield store
 
 

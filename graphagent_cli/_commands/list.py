@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import click
 
 from .._sources import field_option, reads_runs
-from .._terminal import duration, json_option, print_json, printable
+from .._terminal import duration, json_option, print_json_list, printable
 from .._words import STATUS_COLOURS, cells, fit, local_time, scores_in_words, usage_columns
 
 if TYPE_CHECKING:
     from graphagent_trace._analysis.summary import RunSummary
+    from graphagent_trace._analysis.usage.spend import Spend
     from graphagent_trace._query.filters import Query
     from graphagent_trace._store.store import Store
 
+MEASURED_RUNS = 10_000  # which set the columns
 NAME_WIDTH = 40
 FOLLOWED_NAME_WIDTH = 20
 FOLLOWED_USAGE_WIDTHS = {"input": 7, "output": 7, "cost": 10}
@@ -49,17 +52,18 @@ def command(
         with suppress(KeyboardInterrupt):
             _follow(store, query, as_json)
         return
-    runs = store.summaries(query, sort, limit=last)
-    if not runs:
+    if last is None:
+        runs = store.each_summary(query, sort, descending=sort is not None)
+    else:
+        runs = iter(store.summaries(query, sort, limit=last)[:: 1 if sort else -1])
+    if not (first := list(islice(runs, MEASURED_RUNS))):
         raise store.no_runs(query)
-    if sort is None:
-        runs.reverse()
-    elif not values_of(sort, runs[0]):
+    if sort is not None and not values_of(sort, first[0]):
         store.require_field(sort)
     if as_json:
-        print_json(list(map(_as_json, runs)))
+        print_json_list(map(_as_json, chain(first, runs)))
     else:
-        _print_all(runs)
+        _print_all(first, runs)
 
 
 def _follow(store: Store, query: Query, as_json: bool) -> None:
@@ -72,8 +76,12 @@ def _follow(store: Store, query: Query, as_json: bool) -> None:
         for run in runs:
             click.echo(msgspec.json.encode(_as_json(run)))
     else:
-        rows = ((run, {k: v[0] for k, v in usage_columns([run.spend]).items()}) for run in runs)
+        rows = ((run, _usage_cells(run.spend)) for run in runs)
         _print_table(rows, FOLLOWED_NAME_WIDTH, FOLLOWED_USAGE_WIDTHS)
+
+
+def _usage_cells(spend: Spend) -> dict[str, str]:
+    return {heading: cell for heading, (cell,) in usage_columns([spend]).items()}
 
 
 def _as_json(run: RunSummary) -> dict[str, object]:
@@ -92,18 +100,28 @@ def _as_json(run: RunSummary) -> dict[str, object]:
     }
 
 
-def _print_all(runs: list[RunSummary]) -> None:
+def _print_all(first: list[RunSummary], rest: Iterator[RunSummary]) -> None:
     from graphagent_trace._analysis.usage.spend import cost_notes
 
-    spends = [run.spend for run in runs]
-    columns = usage_columns(spends)
-    rows = ((run, {k: v[place] for k, v in columns.items()}) for place, run in enumerate(runs))
+    columns = usage_columns([run.spend for run in first])
     widths = {heading: max(map(len, [heading, *column])) for heading, column in columns.items()}
-    names = {"name", *(run.name for run in runs)}
-    _print_table(rows, min(max(map(cells, names)), NAME_WIDTH), widths)
-    unpriced = (model for spend in spends for model in spend.unpriced_models)
-    unreported = (model for spend in spends for model in spend.unreported_models)
-    for note in cost_notes(any(spend.cost_estimated for spend in spends), unpriced, unreported):
+    name_width = min(max(map(cells, {"name", *(run.name for run in first)})), NAME_WIDTH)
+    if len(first) == MEASURED_RUNS:  # the rest may need more
+        name_width = NAME_WIDTH
+        widths |= {k: max(least, widths.get(k, 0)) for k, least in FOLLOWED_USAGE_WIDTHS.items()}
+    estimated, unpriced, unreported = False, dict[str, None](), dict[str, None]()
+
+    def rows() -> Iterator[tuple[RunSummary, Mapping[str, str]]]:
+        nonlocal estimated
+        for run in chain(first, rest):
+            spend = run.spend
+            estimated |= spend.cost_estimated
+            unpriced.update(dict.fromkeys(spend.unpriced_models))
+            unreported.update(dict.fromkeys(spend.unreported_models))
+            yield run, _usage_cells(spend)
+
+    _print_table(rows(), name_width, widths)
+    for note in cost_notes(estimated, unpriced, unreported):
         click.secho(printable(note), dim=True, err=True)
 
 

@@ -65,7 +65,7 @@ def command(
     try:
         # A bad option must stop us before the program starts. No others are worth the imports.
         limits = settings.max_bytes, settings.keep_days
-        if "://" in settings.journal or (settings.otlp, *limits) != (None, None, None):
+        if ":/" in settings.journal or (settings.otlp, *limits) != (None, None, None):
             settings.destinations()
     except (ValueError, ImportError) as error:
         raise click.UsageError(printable(str(error))) from None

@@ -43,8 +43,12 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
     TRACE_ID is the whole id, as in the trace column of `graphagent list`. NAME= with no value
     removes that score.
     """
+    from graphagent_trace._store.urls import DATABASE_SCHEMES, scheme_of
+
     from .._score_table import scores_in_table
 
+    if trace_id is not None and scheme_of(trace_id) in DATABASE_SCHEMES:
+        raise click.UsageError("the trace's id comes first; name the database with --journal")
     if table is not None and trace_id is None:
         with click.open_file(table, "rb") as file:
             scores = scores_in_table(table, file.read())
@@ -78,12 +82,14 @@ def _typed(trace_id: str, pair: str) -> Score:
 
 def _without_a_run(scores: list[Score], store: Store) -> list[str]:
     """The traces and runs that were scored, and that the store does not hold."""
+    from graphagent_trace._query.fields import TRACE
     from graphagent_trace._query.filters import Query
     from graphagent_trace._schema.ids import otel_ids_meant_by
 
     scored = dict.fromkeys((score.trace_id, score.run) for score in scores)
     runs_of: defaultdict[str, list[str]] = defaultdict(list)
-    for run in store.summaries(Query(trace_id=scores[0].trace_id if len(scored) == 1 else None)):
+    traces = frozenset(trace for trace_id, _ in scored for trace in otel_ids_meant_by(trace_id))
+    for run in store.each_summary(Query(among=(TRACE, traces))):
         for trace in run.otel_ids:
             runs_of[trace].append(run.run)
     unknown = [

@@ -70,13 +70,13 @@ def _copy(store: Store, query: Query, target: Store, redact: Callable[[str], str
 
     if target.paths and target.paths[0].is_file():
         raise ValueError(f"{target.name}: is a file; a journal is a folder")
-    redactor, records, total = Redactor(redact), store.score_records(), 0
+    redactor, total = Redactor(redact), 0
 
     def copies() -> Iterator[tuple[Run, list[Score]]]:
         nonlocal total
-        for run in store.matching(query):
+        for run, scores in store.with_score_records(store.matching(query)):
             total += 1
-            yield redactor.run(run), [s.rewritten(redactor.text) for s in records.records_of(run)]
+            yield redactor.run(run), [score.rewritten(redactor.text) for score in scores]
 
     new = target.add_runs(copies())
     others = f"; it had {total - new:,} already" * (new < total)

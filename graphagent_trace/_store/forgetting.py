@@ -51,7 +51,8 @@ def plan_forgetting(store: Store, query: Query) -> Forgetting:
         if not going and query.trace_id is not None and query == Query(trace_id=query.trace_id):
             # Scores outlast a run that has expired, or that was never sampled.
             erasure = Erasure({trace: [] for trace in otel_ids_meant_by(query.trace_id)})
-        scores = set(filter(erasure.takes, store.score_records().of_traces(erasure.runs)))
+        given = store.score_records(erasure.runs).of_traces(erasure.runs)
+        scores = set(filter(erasure.takes, given))
         callers = {run.caller["run"] for run in going.values() if run.caller} - going.keys()
         later_turns = _later_turns(store, going)
     return Forgetting(erasure, chosen, called, replays, len(scores), later_turns, callers)

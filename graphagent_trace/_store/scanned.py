@@ -1,6 +1,6 @@
 """The store that reads its files through for each answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .._journal.copying import RunWriter
@@ -70,7 +70,7 @@ class ScannedFiles(Store):
     def unfinished_erasure(self) -> Erasure | None:
         return noted_erasure(self.paths[0])
 
-    def score_records(self) -> Scores:
+    def score_records(self, traces: Collection[str] | None = None) -> Scores:
         return Scores.read(find_files([path for path in self.paths if path.exists()], (0, 1)))
 
     def follow(self, query: Query) -> Iterator[Run]:

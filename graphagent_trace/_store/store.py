@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from heapq import nlargest, nsmallest
@@ -139,9 +139,14 @@ class Store(ABC):
         """One that was cut short. What is left of its runs may no longer match any filter."""
         return None
 
-    def score_records(self) -> Scores:
-        """Every score as it was given, with its time and comment."""
+    def score_records(self, traces: Collection[str] | None = None) -> Scores:
+        """Scores as they were given, with time and comment: all, or at least these traces'."""
         return Scores()
+
+    def with_score_records(self, runs: Iterable[Run]) -> Iterator[tuple[Run, list[Score]]]:
+        """As `add_runs` takes them."""
+        records = self.score_records()
+        return ((run, records.records_of(run)) for run in runs)
 
     @abstractmethod
     def _candidates(self, query: Query) -> Iterable[Run]:
@@ -229,6 +234,12 @@ class Store(ABC):
         choose, most = nlargest if descending else nsmallest, 2**63 if limit is None else limit
         rows = choose(offset + most, self._valued(query, sort), key=_place_in_list)
         return [run for run, _ in rows[offset:]]
+
+    def each_summary(
+        self, query: Query, sort: str | None = None, *, descending: bool = True
+    ) -> Iterator[RunSummary]:
+        """All of `summaries`. A kind that may have millions holds only a few at a time."""
+        return iter(self.summaries(query, sort, descending=descending))
 
     def groups(self, query: Query, field: str, trend: str | None = None) -> list[RunGroup]:
         """By a field, each with its own groups by ``trend``, which is a field of time."""

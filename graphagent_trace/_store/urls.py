@@ -6,11 +6,15 @@ import re
 DATABASE_SCHEMES = "clickhouse", "chdb"
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+# As an env file's quotes or a Path leave one. As a folder's name, it would show the password.
+_SPOILT_URL = re.compile(r"""[\s"']*clickhouse:/""", re.IGNORECASE)
 
 
 def scheme_of(source: str | os.PathLike[str]) -> str | None:
-    """None for a file or a folder."""
+    """None for a file or a folder. Raises ValueError for what was meant as a ClickHouse URL."""
     found = _SCHEME.match(source) if isinstance(source, str) else None
+    if not found and _SPOILT_URL.match(os.fspath(source)):
+        raise ValueError("a ClickHouse URL is a str that starts with clickhouse://, unquoted")
     return found[1].lower() if found else None
 
 

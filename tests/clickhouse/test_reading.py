@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 from msgspec import structs
 
-from clickhouse_server import new_database, sql
+from clickhouse_server import Relay, new_database, sql
+from collectors import self_signed
 from dask_cluster import dask_client
 from graphagent import State
 from graphagent_exporters import Journal
@@ -49,10 +50,10 @@ def copy(folder):
 
 def awkward_run(chance, number):
     name, value, text = (chance.choice(AWKWARD) for _ in range(3))
-    with (state := State(trace_id=f"t{number}", tags={"k": value})).step(f"n{name}"[:50]):
-        with state.step("chat"):
-            state.annotate(model=f"m{text}"[:50], input_tokens=number, size=chance.choice(AWKWARD))
-            state.capture(input=[{"role": "user", "content": text}])
+    state = State(trace_id=f"t{number}", tags={"k": value})
+    with state.step(f"n{name}"[:50]), state.step("chat"):
+        state.annotate(model=f"m{text}"[:50], input_tokens=number, size=chance.choice(AWKWARD))
+        state.capture(input=[{"role": "user", "content": text}])
     [run] = runs_of(state)
     shift = chance.randrange(200 * 86400) * 10**9
     steps = [
@@ -114,6 +115,7 @@ def test_many_steps_have_the_percentiles_of_a_scan_and_say_they_are_close(
     "command",
     [
         "list --json --failed",
+        "list --sort cost",
         "show --json --trace-id t3",
         "stats --json --by tag.user.id",
         "advise --json",
@@ -128,6 +130,24 @@ def test_a_command_says_the_same_of_either_kind(command, folder, copy, tmp_path)
     if name == "export":
         found, expected = sorted(found.splitlines()), sorted(expected.splitlines())
     assert found == expected
+
+
+def test_a_list_of_many_runs_is_printed_as_it_is_read(copy, monkeypatch):
+    def rows(*options):
+        return [line.split() for line in graphagent("list", copy, *options).splitlines()]
+
+    whole = rows(), rows("--sort", "duration")
+    monkeypatch.setattr("graphagent_cli._commands.list.MEASURED_RUNS", 7)
+    assert (rows(), rows("--sort", "duration")) == whole
+    assert graphagent("list", copy, "--json") == graphagent("list", copy, "--json", "-n", 30)
+
+
+def test_a_sheet_of_scores_names_the_traces_that_have_no_run(url, tmp_path, cli):
+    record_tickets(url, [{"trace_id": "t0"}, {"trace_id": "t1"}])
+    (tmp_path / "scores.csv").write_text("".join(f"t{n},stars,4\n" for n in range(3000)))
+    warning = cli("score", "--from", "scores.csv", "--journal", url).stderr
+    assert "has no run for the trace 't2', the trace 't3', the trace 't4' and 2,995 more" in warning
+    assert [run.scores for run in load(url)] == [{"stars": 4}] * 2
 
 
 def test_diff_takes_a_url_as_a_side_or_as_the_source_of_both(folder, copy):
@@ -199,6 +219,15 @@ def test_the_engine_in_this_process_needs_no_server(cli, tmp_path):
     assert [run["name"] for run in json.loads(cli("list", "--json", env=env).stdout)] == ["work"]
 
 
+def test_tls_trusts_only_the_certificate_that_is_named(url, tmp_path):
+    certificate, key = self_signed(tmp_path, "server")
+    with Relay(url, tls=(certificate, key)) as relay:
+        trusting = f"{relay.url}?secure=true&ca_cert={certificate}"
+        record_tickets(trusting, [{"trace_id": "t"}])
+        assert [run["trace_id"] for run in graphagent("list", trusting, "--json")] == ["t"]
+        assert "certificate verify" in graphagent("list", f"{relay.url}?secure=true", status=1)
+
+
 def test_tables_of_version_1_open_whole(url):
     """The sample has each table's definition and rows, and the same runs as a journal."""
     sample = ROOT / "tests/samples/clickhouse-v1"
@@ -233,6 +262,10 @@ def test_tables_of_a_later_version_are_neither_read_nor_written(url, caplog):
         "clickhouse://me:plan#ted@127.0.0.1/db",
         "clickhouse://me:plan@127.0.0.1:port/db",
         "clickhouse://127.0.0.1/db?password=planted",
+        "clickhouse://127.0.0.1/db?access_token=planted",
+        "clickhouse://me:planted@127.0.0.1/db?secure=maybe",
+        '"clickhouse://me:planted@127.0.0.1/db"',
+        "clickhouse:/me:planted@127.0.0.1/db",
         "chdb://relative",
         "postgres://me:planted@127.0.0.1/db",
     ],
@@ -242,3 +275,12 @@ def test_a_malformed_url_is_refused_unquoted(bad):
         Journal(bad)
     said = [graphagent("list", bad, status=1), graphagent("run", "--journal", bad, "-", status=2)]
     assert "plan" not in "".join([str(raised.value), *said])
+
+
+@pytest.mark.parametrize(
+    "command", ["{}", "run {}", "forget runs {}", "score {} a=1", "score t {}"]
+)
+def test_a_url_in_a_wrong_place_is_refused_without_its_password(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = command.format("clickhouse://me:planted@127.0.0.1/db").split()
+    assert "planted" not in graphagent(*words, status=2)

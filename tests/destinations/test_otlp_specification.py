@@ -1,7 +1,6 @@
 """What the OTLP specification asks of a client, live and in `send`."""
 
 import json
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from collectors import Receiver, attributes_of, wait_until
+from collectors import Receiver, attributes_of, self_signed, wait_until
 from graphagent import State, subscribe
 from graphagent_exporters import OtlpExporter
 from graphagent_trace import Run, Step, runs_of, to_otlp_json
@@ -256,15 +255,6 @@ def test_a_mistyped_setting_of_the_sdk_stops_nothing(receiver, script):
     path = script("record(OtlpExporter(sys.argv[1]), 'run')")
     done = run_python(path, receiver.url, env={"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many"})
     assert done.returncode == 0 and len(receiver.spans) == 1
-
-
-def self_signed(folder, name):
-    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    options += " -addext subjectAltName=IP:127.0.0.1"
-    command = ["openssl", *options.split(), "-out", certificate, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return certificate, key
 
 
 @pytest.mark.real

@@ -65,7 +65,7 @@ def write_dataset(
     """Write runs as Parquet tables, split by time, and return what ``dataset.json`` holds.
 
     Args:
-        runs: Runs, States, or paths and URLs that `load` takes. Partial runs are skipped and counted.
+        runs: Runs, States, or what `load` takes. Partial runs are skipped and counted.
         directory: A new or empty folder, or a dataset to replace. It changes only on success.
         at_step: Keep of each run only what was known when its step of this number started.
         at_seconds: The same, for this long after its start. Labels are of the whole run.

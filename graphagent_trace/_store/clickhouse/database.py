@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+import shutil
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import Context, ContextVar
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from typing import Any, BinaryIO, TypeVar, cast
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 import zstandard
@@ -43,6 +45,9 @@ _SETTINGS = {
 _SERVER_INSERTS = {"async_insert": 1, "wait_for_async_insert": 1}
 # Timeouts, too many queries or parts, no memory or disk, and a replica without its Keeper.
 _PASSING_CODES = {159, 202, 209, 210, 241, 242, 243, 252, 319, 999}
+_TLS_PORTS = 443, 8443
+_TLS_FILES = "ca_cert", "client_cert", "client_cert_key"
+_FORMAT = "JSONCompactEachRow"
 
 _is_our_call = ContextVar("graphagent.clickhouse", default=False)
 # The driver would log each failed attempt to the traced program's stderr. The ledger reports them.
@@ -59,9 +64,10 @@ class Address:
     """A URL, taken apart. Raises ValueError, without quoting it, if it is malformed.
 
     Attributes:
-        name: The URL without its password or options.
+        name: The URL without its password.
         place: The same for any two URLs of one database.
         folder: That of an engine in this process.
+        server: Otherwise, how the driver reaches the server.
     """
 
     def __init__(self, url: str) -> None:
@@ -80,17 +86,27 @@ class Address:
             port, host = parts.port, parts.hostname
         except ValueError:
             host = None
-        if not host or "@" in parts.path + parts.query + parts.fragment or "password=" in rest:
+        if not host or "@" in parts.path + parts.query + parts.fragment:
             raise ValueError(
                 "a ClickHouse URL is like clickhouse://user:password@host:8123/database, "
                 "with any / ? # [ ] or @ in the password percent-encoded"
             )
+        files = dict(parse_qsl(parts.query, keep_blank_values=True))
+        secure = files.pop("secure", "true" if files or port in _TLS_PORTS else "false").lower()
+        if secure not in ("true", "false") or not files.keys() <= set(_TLS_FILES):
+            options = ", ".join(["secure=true", *(f"{name}=FILE" for name in _TLS_FILES)])
+            raise ValueError(f"a clickhouse:// URL takes only these options: {options}")
         self.database = unquote(parts.path.strip("/")) or "default"
         self.password = unquote(parts.password or "")
-        self.dsn = parts._replace(path="").geturl()
+        interface, usual_port = ("https", 8443) if secure == "true" else ("http", 8123)
+        self.server: dict[str, Any] = {
+            "dsn": parts._replace(path="", query="").geturl(),
+            "interface": interface,
+            **files,
+        }
         user = f"{parts.username}@" if parts.username else ""
-        self.name = f"clickhouse://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
-        self.place = f"clickhouse://{host}:{port or 8123}/{self.database}"
+        self.name = parts._replace(netloc=user + parts.netloc.rpartition("@")[2]).geturl()
+        self.place = f"clickhouse://{host}:{port or usual_port}/{self.database}"
 
 
 class Database:
@@ -116,6 +132,19 @@ class Database:
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[list[Any]]:
         """Raises StoreError, or ValueError if the database has no journal that we can read."""
         return self._use(lambda client: _rows(client, sql, parameters), creates=False)
+
+    def many_rows(self, sql: str, parameters: Mapping[str, Any]) -> Iterator[list[Any]]:
+        """They wait in a file, so that they take no memory and no query stays open."""
+        with tempfile.TemporaryFile() as file:
+
+            def fetch(client: Client) -> None:
+                whole = {"wait_end_of_query": 1}  # or an error could come among the rows
+                with client.raw_stream(sql, dict(parameters), whole, _FORMAT) as answer:
+                    shutil.copyfileobj(cast(BinaryIO, answer), file)
+
+            self._use(fetch, creates=False)
+            file.seek(0)
+            yield from map(msgspec.json.Decoder(list[Any]).decode, file)
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
         self._use(lambda client: client.command(sql, dict(parameters or {})), creates=False)
@@ -167,7 +196,7 @@ class Database:
         address = self.address
         if address.folder is None:
             return clickhouse_connect.get_client(
-                dsn=address.dsn,
+                **address.server,
                 settings=dict(_SETTINGS),
                 send_receive_timeout=self._timeout,
                 autogenerate_session_id=False,  # a session takes one query at a time
@@ -190,9 +219,8 @@ class Database:
                 raise ValueError(f"{self.address.name}: the table {table} {cause}")
         if len(found) < len(DEFINITIONS) and not creates:
             raise ValueError(f"{self.address.name}: holds no runs")
-        if not found and _rows(client, "EXISTS DATABASE {name:Identifier}", {"name": name}) != [
-            [1]
-        ]:
+        exists = "EXISTS DATABASE {name:Identifier}"
+        if not found and _rows(client, exists, {"name": name}) != [[1]]:
             client.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", {"name": name})
         client.database = name
         for table, definition in DEFINITIONS.items():
@@ -201,5 +229,5 @@ class Database:
 
 
 def _rows(client: Client, sql: str, parameters: Mapping[str, Any] | None) -> list[list[Any]]:
-    lines = client.raw_query(sql, dict(parameters or {}), fmt="JSONCompactEachRow")
+    lines = client.raw_query(sql, dict(parameters or {}), fmt=_FORMAT)
     return msgspec.json.Decoder(list[Any]).decode_lines(lines)

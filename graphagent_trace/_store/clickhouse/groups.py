@@ -63,7 +63,8 @@ def _groups(
     )
     amounts = ", ".join(f"sumArray({calls[amount]})" for amount in CALL_AMOUNTS)
     counts = "count(), countIf(failed), min(start_ns)"
-    columns = f"{key} AS key, argMin(v.2, start_ns), {counts}, ({durations}), [{amounts}], {', '.join(lacking)}"
+    columns = f"{key} AS key, argMin(v.2, start_ns), {counts}, ({durations}), [{amounts}], "
+    columns += ", ".join(lacking)
     scores, groups = scores_by(chosen, key, join), []
     for row in chosen.ask(columns, "GROUP BY key", join):
         own_key, text, runs, failed, first_ns, times, sums, unpriced, unreported = row

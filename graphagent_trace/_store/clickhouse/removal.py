@@ -50,7 +50,7 @@ def unfinished_erasure(database: Database) -> Erasure | None:
 
 
 def _strays(database: Database) -> set[str]:
-    """Runs whose writer died before it stored their row. No filter finds them, whose ever they are."""
+    """Runs whose writer died before it stored their row. No filter could find them."""
     sql = f"SELECT DISTINCT run FROM {RECORDS} WHERE piece < {{before:Int64}} AND "
     sql += f"sipHash64(run) NOT IN (SELECT sipHash64(run) FROM {RUNS})"
     return {run for (run,) in database.rows(sql, {"before": time.time_ns() - _STRAY_AFTER_NS})}

@@ -68,6 +68,10 @@ def append_scores(database: Database, scores: Sequence[Score]) -> None:
     database.insert(SCORES, [row for score in timed for row in score_rows(score)])
 
 
+def _traces_of(runs: Iterable[Run]) -> set[str]:
+    return {trace for run in runs for trace in otel_ids_of(run.trace_id, run.root.attributes)}
+
+
 class ClickHouseRuns(Store):
     """Works each answer out from whole runs, as other prices than the stored ones need."""
 
@@ -150,20 +154,24 @@ class ClickHouseRuns(Store):
         records = records_of(self._database, keys)
         found = (run_in(records.pop(key[1], b""), f"{self.name}, run {key[1]}") for key in keys)
         runs = list(filter(None, found))
-        traces = {trace for run in runs for trace in otel_ids_of(run.trace_id, run.root.attributes)}
-        return map(self._scores_of(traces).attach, runs)
+        return map(self.score_records(_traces_of(runs)).attach, runs)
 
-    def _scores_of(self, traces: Collection[str]) -> Scores:
-        return Scores(map(_decode_score, self._score_lines(traces)))
+    def score_records(self, traces: Collection[str] | None = None) -> Scores:
+        if traces is None:
+            lines = [line for (line,) in self._database.rows(f"SELECT line FROM {SCORES}")]
+        else:
+            lines = self._score_lines(traces)
+        return Scores(map(_decode_score, dict.fromkeys(lines)))
+
+    def with_score_records(self, runs: Iterable[Run]) -> Iterator[tuple[Run, list[Score]]]:
+        for some in in_batches(runs, _COPIES_IN_A_BATCH):
+            records = self.score_records(_traces_of(some))
+            yield from ((run, records.records_of(run)) for run in some)
 
     def _score_lines(self, traces: Iterable[str]) -> list[str]:
         sql = f"SELECT DISTINCT line FROM {SCORES} WHERE trace IN {{traces:Array(String)}}"
         pages = (self._database.rows(sql, {"traces": some}) for some in in_batches(traces))
         return [line for page in pages for (line,) in page]
-
-    def score_records(self) -> Scores:
-        lines = self._database.rows(f"SELECT DISTINCT line FROM {SCORES}")
-        return Scores(_decode_score(line) for (line,) in lines)
 
     def _total(self, query: Query) -> int:
         return int(Selection(self._database, EVERY_RUN).ask("count()")[0][0])

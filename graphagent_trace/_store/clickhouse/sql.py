@@ -30,6 +30,7 @@ T = TypeVar("T")
 MOST_IN_A_LIST = 1000
 """Of ids. A server takes 128 KiB in one parameter."""
 
+_FEW_IDS = 100
 _LIST_BYTES = 60_000  # escapes may double it
 
 _QUARTER = f"intDiv(start_ns, {900 * 10**9})"
@@ -57,7 +58,7 @@ def in_batches(items: Iterable[T], size: int = MOST_IN_A_LIST) -> Iterator[list[
 
 def in_lists(texts: Iterable[str]) -> Iterator[list[str]]:
     """Texts of any length, as many at a time as make one parameter."""
-    batch, size = [], 0
+    batch, size = list[str](), 0
     for text in texts:
         if (size := size + (own := len(text.encode()) + 4)) > _LIST_BYTES and batch:
             yield batch
@@ -86,8 +87,10 @@ class Selection(SqlCompiler):
             self.where += f" AND run IN (SELECT run FROM {RECORDS} WHERE {hits})"
 
     def rows(self, sql: str) -> list[list[Any]]:
-        used = {name: value for name, value in self._parameters.items() if f"{{{name}:" in sql}
-        return self._database.rows(sql, used)
+        return self._database.rows(sql, self.parameters_of(sql))
+
+    def parameters_of(self, sql: str) -> dict[str, Any]:
+        return {name: value for name, value in self._parameters.items() if f"{{{name}:" in sql}
 
     def select(self, columns: str, rest: str = "", join: str = "") -> str:
         return f"SELECT {columns} FROM {RUNS} AS runs FINAL {join} WHERE {self.where} {rest}"
@@ -110,7 +113,10 @@ class Selection(SqlCompiler):
         """Ids have columns of their own, with indexes."""
         match test:
             case Has(field, Among(values, False)) if field in (TRACE, CALLER):
-                form = "hasAny(otel_ids, {})" if field == TRACE else "caller IN {}"
+                # `hasAny` compares every pair, and so suits only a few.
+                is_few = len(values) <= _FEW_IDS
+                traces = "hasAny(otel_ids, {})" if is_few else "arrayExists(x -> x IN {}, otel_ids)"
+                form = traces if field == TRACE else "caller IN {}"
                 return self._in_any(form, [v for v in values if v and isinstance(v, str)])
         return super().compile(test)
 
@@ -181,7 +187,8 @@ class Selection(SqlCompiler):
         starts, seconds = (
             self.parameter([*x], "Array(Int64)") for x in (offsets, offsets.values())
         )
-        local = f"intDiv(start_ns, {10**9}) + {seconds}[indexOf({starts}, roundDown({_QUARTER}, {starts}))]"
+        place = f"indexOf({starts}, roundDown({_QUARTER}, {starts}))"
+        local = f"intDiv(start_ns, {10**9}) + {seconds}[{place}]"
         form = TIME_FIELDS[field].replace("%M", "%i")
         return f"formatDateTime(toDateTime64({local}, 0, 'UTC'), '{form}')"
 

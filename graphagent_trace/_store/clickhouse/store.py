@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -78,6 +78,19 @@ class ClickHouseStore(ClickHouseRuns):
         offset: int = 0,
         limit: int | None = None,
     ) -> list[RunSummary]:
+        page = f"LIMIT {2**62 if limit is None else limit:d} OFFSET {offset:d}"
+        chosen, sql = self._ordered_keys(query, sort, descending)
+        return list(self._summaries(chosen.rows(f"{sql} {page}")))
+
+    def each_summary(
+        self, query: Query, sort: str | None = None, *, descending: bool = True
+    ) -> Iterator[RunSummary]:
+        chosen, sql = self._ordered_keys(query, sort, descending)
+        return self._summaries(self._database.many_rows(sql, chosen.parameters_of(sql)))
+
+    def _ordered_keys(
+        self, query: Query, sort: str | None, descending: bool
+    ) -> tuple[Selection, str]:
         chosen, order, join = self._narrowed(query), ["start_ns", "run"], ""
         if sort in NUMBER_COLUMNS:
             order[:0] = f"{sort} IS NOT NULL", sort
@@ -88,16 +101,17 @@ class ClickHouseStore(ClickHouseRuns):
             key = f"if(v.1 = {NUMBER}, {as_number}, (v.1, 0, 0, v.2))"
             order.insert(0, f"arrayReduce('max', arrayMap(v -> {key}, {values}))")
         keys = ", ".join(f"{key} {'DESC' if descending else 'ASC'}" for key in order)
-        page = f"ORDER BY {keys} LIMIT {2**62 if limit is None else limit:d} OFFSET {offset:d}"
-        pages = in_batches(chosen.ask("first_ns, run", page, join))
-        return [summary for some in pages for summary in self._summaries(some)]
+        return chosen, chosen.select("first_ns, run", f"ORDER BY {keys}", join)
 
-    def _summaries(self, keys: list[list[object]]) -> Iterator[RunSummary]:
+    def _summaries(self, keys: Iterable[list[object]]) -> Iterator[RunSummary]:
+        return chain.from_iterable(map(self._summaries_of_batch, in_batches(keys)))
+
+    def _summaries_of_batch(self, keys: list[list[object]]) -> Iterator[RunSummary]:
         sql = f"SELECT run, argMax(summary, revision) FROM {RUNS} WHERE {BY_KEYS} GROUP BY run"
         found = {
             r: _decode_summary(text) for r, text in self._database.rows(sql, key_parameters(keys))
         }
-        scores = self._scores_of({trace for run in found.values() for trace in run.otel_ids})
+        scores = self.score_records({trace for run in found.values() for trace in run.otel_ids})
         for run in filter(None, (found.get(key[1]) for key in keys)):
             run.scores = scores_after(scores.of_traces(run.otel_ids), run.run, run.scores)
             yield run
@@ -111,10 +125,8 @@ class ClickHouseStore(ClickHouseRuns):
         return stats_of(self._narrowed(query.without_replays()))
 
     def edges(self, query: Query = EVERY_RUN) -> Counter[FlowEdge]:
-        edge, chosen = (
-            "e.source, e.target, e.kind, e.action",
-            self._narrowed(query.without_replays()),
-        )
+        chosen = self._narrowed(query.without_replays())
+        edge = "e.source, e.target, e.kind, e.action"
         rows = chosen.ask(f"{edge}, sum(e.count)", f"GROUP BY {edge}", "ARRAY JOIN edges AS e")
         return Counter(
             {(source, target, kind, action or None): n for source, target, kind, action, n in rows}

@@ -71,7 +71,7 @@ _ENGINES = {
     SCORES: "ReplacingMergeTree ORDER BY (trace, field, run, time_ns)",
     ERASURES: "ReplacingMergeTree ORDER BY sipHash128(erasure)",
 }
-# A part that was replaced holds erased runs, so it goes soon. Its successor must be on disk by then.
+# A replaced part may hold erased runs, so it goes soon. Its successor must be on disk by then.
 _SETTINGS = (
     "index_granularity = 4096, index_granularity_bytes = 2097152, "
     "old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 5, "
