@@ -23,7 +23,7 @@ with tempfile.TemporaryDirectory() as folder:
     )
     with serving(cwd=folder) as url, sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 1020})
+        page = browser.new_page(viewport={"width": 1460, "height": 1020})
         page.goto(url)
         page.click(ROWS)
         page.wait_for_selector("#conversation .turn")
