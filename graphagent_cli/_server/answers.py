@@ -37,7 +37,7 @@ from graphagent_trace._query.fields import ATTRIBUTE, TIME_FIELDS, checked_field
 from graphagent_trace._query.filters import Query
 from graphagent_trace._schema.credentials import hide_credentials
 from graphagent_trace._store.joined import JoinedSample, joined_run, joined_sample, sample_note
-from graphagent_trace._store.store import Store
+from graphagent_trace._store.store import REPLAYS_LEFT_OUT, Store
 
 from .questions import Filter, Question
 from .refresher import Refresher
@@ -91,7 +91,8 @@ class Answers:
         store, chosen = self._store, asked.filter
         every_flow = self._query(replace(chosen, flow=None))
         is_searching = store.is_searching(every_flow)  # first, or the last hits might be missed
-        flows, query = store.flows(every_flow), self._query(chosen)
+        counted = every_flow.without_replays() if asked.for_figures else every_flow
+        flows, query = store.flows(counted), self._query(chosen)
         count = flows.total() if chosen.flow is None else flows[chosen.flow]
         sort = asked.field and _summary_field(asked.field)
         order = {"offset": asked.offset, "limit": asked.limit}
@@ -99,6 +100,7 @@ class Answers:
         hints = []
         if not count and not is_searching:
             hints = [*store.hints(every_flow), *hints_for_text(chosen.find or "", store)]
+            hints += [REPLAYS_LEFT_OUT] if asked.for_figures and store.count(query) else []
         return {
             "count": count,
             "flows": flows.most_common(MAX_FLOWS),
@@ -111,9 +113,7 @@ class Answers:
     def totals(self, asked: Question) -> dict[str, Any]:
         store, query = self._store, self._query(asked.filter)
         stats, flows = store.stats(query), store.flows(query.without_replays())
-        totals = totals_view(stats)
-        if replays := store.count(query) - flows.total():
-            totals["notes"].append(f"Replays are listed, but are in no figure: {replays:,}.")
+        totals = totals_view(stats) | {"replays": store.count(query) - flows.total()}
         if len(flows) == 1 or not stats.errors:
             return {"stats": totals, "errors": error_rows((name, stats) for name in flows)}
         if len(flows) > MAX_FLOWS_WITH_ERRORS:

@@ -43,10 +43,15 @@ class Filter(Struct, frozen=True):
 
 
 class Question(Struct, frozen=True):
-    """Each kind of question uses a few of these."""
+    """Each kind of question uses a few of these.
+
+    Attributes:
+        for_figures: Whether to count only the runs that figures are of, which replays are not.
+    """
 
     filter: Filter = Filter()
     field: str | None = None
+    for_figures: bool = False
     descending: bool = True
     offset: Annotated[int, Meta(ge=0, le=2**40)] = 0
     limit: Annotated[int, Meta(ge=0, le=200)] = 20

@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from .._analysis.stats import Stats
     from .._analysis.usage.prices import Prices
 
+REPLAYS_LEFT_OUT = f"replays are left out, unless a filter names {TAG}{REPLAY_TAG}"
+
 Progress = Callable[[int, int], None]
 """Is told how many bytes have been read, and how many there are to read."""
 
@@ -295,7 +297,7 @@ class Store(ABC):
             total = self._total(query)
             hints = self.hints(query) if total else []
             if total and not (hints or query.replays) and self.count(replace(query, replays=True)):
-                hints = [f"replays are left out, unless a filter names {TAG}{REPLAY_TAG}"]
+                hints = [REPLAYS_LEFT_OUT]
         if total == 0:
             return ValueError(f"{self.name}: holds no runs")
         runs = "runs" if total is None else f"{total:,} runs"

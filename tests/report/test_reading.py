@@ -150,6 +150,22 @@ def test_two_runs_differences_are_drawn_and_a_replay_links_to_its_original(visit
         page.close()
 
 
+def test_replays_cost_nothing_and_each_view_says_that_its_figures_leave_them_out(visit, tmp_path):
+    free = recorded(({**CHAT, "input_tokens": 20, "cost_usd": 0}, [user("Hello")], model("Hi")))
+    free = replace(free, tags={"replay.of": diamond().id})
+    with serving(stored([diamond(), free], tmp_path)) as url:
+        page = visit(url)
+        page.get_by_text("The list holds 1 replay, which the figures leave out.").wait_for()
+        assert texts(page, "#totals b")[0] == "1"
+        assert texts(go(page, run=free.id), "#conversation .end small")[1].endswith("out · $0")
+        for view in ("flow", "trends"):
+            assert "replays are left out" in texts(go(page, view=view, flow=free.name), "#notes")[0]
+            assert not page.is_visible(f"#{view}")
+        go(page, view="flow", where=f"tag.replay.of={diamond().id}")
+        assert texts(page, "#flow-title bdi") == [free.name]
+        page.close()
+
+
 def test_two_runs_of_a_rarer_flow_say_what_they_recovered_from_and_name_no_other_flow(report):
     said = {"attributes": CHAT, "input": [user("Hello")]}
     refused = step(1, "chat", 0, 1, status="ERR", error=("HTTP 429", "Slow down", ""), **said)

@@ -8,6 +8,7 @@ from typing import Any
 from graphagent._adapting import TOOL_INFERRED
 from graphagent_trace import Run, Step, Wait
 from graphagent_trace._analysis.advice import advice
+from graphagent_trace._analysis.usage.steps import Usage
 from graphagent_trace._analysis.view.run_view import RunView
 from graphagent_trace._model.joined import CALLED_RUN
 
@@ -32,6 +33,11 @@ def run_detail(run: Run, allowance: Allowance, *, advise: bool = True) -> dict[s
     if advise and len(run.steps) <= MAX_STEPS and (found := advice(view.run)):
         detail["advice"] = plain(found, MAX_NOTE)
     return detail
+
+
+def _usage_view(usage: Usage) -> dict[str, Any]:
+    """A cost of 0 stays, since it is not the same as no price."""
+    return {key: value for key, value in plain(usage).items() if value or key == "cost_usd"}
 
 
 class _Detail:
@@ -140,7 +146,7 @@ class _Detail:
             ],
             "moreWaits": len(waits) > MAX_WAITS and len(waits) - MAX_WAITS,
             "blocking": step.blocking or None,
-            "usage": usage and {key: value for key, value in plain(usage).items() if value},
+            "usage": usage and _usage_view(usage),
             "effects": self.talk.effects.get(step.id),
             "origins": self.talk.origins.get(step.id),
         }

@@ -14,7 +14,7 @@ function usageInWords(usage) {
   const { input_tokens: read = 0, output_tokens: written = 0, cost_usd: cost } = usage;
   const cached = usage.cache_read_tokens ? ` (${whole(usage.cache_read_tokens)} cached)` : "";
   const tokens = read + written > 0 && `${whole(read)} in${cached}, ${whole(written)} out`;
-  const price = cost ? costInWords(cost, usage.estimated) : "no price";
+  const price = isPresent(cost) ? costInWords(cost, usage.estimated) : "no price";
   return [tokens, usage.unreported ? "usage not reported" : price].filter(Boolean).join(" · ");
 }
 

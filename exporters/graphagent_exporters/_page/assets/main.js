@@ -124,7 +124,8 @@ async function showView(address, ask) {
   const isFiltering = source.isLive || view === "runs";
   const hasFlows = source.isLive || view !== "trends";
   const filter = isFiltering ? filterOf(address) : { where: [], flow: address.flow };
-  const list = await ask("runs", view === "runs" ? listQuestion(address) : { filter, limit: 0 });
+  const counts = { filter, limit: 0, for_figures: view !== "compare" };
+  const list = await ask("runs", view === "runs" ? listQuestion(address) : counts);
   if (list.isSearching) {
     answers.clear();
     page.isBehind = true;
@@ -154,7 +155,7 @@ async function showView(address, ask) {
 function whyEmpty(filter, { hints }) {
   const { progress, place, command } = page.state;
   if (isPresent(progress)) return "Reading the runs…";
-  if (isFiltered(filter) || filter.flow !== undefined)
+  if (hints.length || isFiltered(filter) || filter.flow !== undefined)
     return paragraph(`${["No run matches", ...hints].join("; ")}.`);
   const empty = ["There are no runs yet in ", code(place ?? ""), "."];
   if (!command) return empty;

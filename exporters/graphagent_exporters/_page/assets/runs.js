@@ -46,7 +46,8 @@ async function showRunsView(address, ask, list) {
     askForGists(ask, listShown.rows).then(drawList),
   ]);
   const isOfAll = !source.isLive && isFiltered(filter);
-  fill(byId("totals-scope"), isOfAll && remarks([wholeFileNote(stats)]));
+  const scope = [isOfAll && wholeFileNote(stats), stats.replays > 0 && replaysNote(stats)];
+  fill(byId("totals-scope"), remarks(scope.filter(Boolean)));
   redraw(byId("totals"), [stats, errors[0]], () => drawTotals(stats, errors[0], flows.length > 1));
   byId("errors").hidden = !errors.length;
   if (holdsStill(byId("error-rows"))) page.isBehind = true;
@@ -64,6 +65,9 @@ const runRows = () => byId("run-table").tBodies[0];
 const wholeFileNote = ({ runs }) =>
   `Only the list and its plots are narrowed. The totals and errors are of all ${whole(runs)} ` +
   "runs. For those of a filter, give it to `graphagent report`.";
+
+const replaysNote = ({ replays }) =>
+  `The list holds ${counted(replays, "replay")}, which the figures leave out.`;
 
 function showNewRuns(count) {
   byId("new-runs").hidden = count <= 0;
