@@ -15,6 +15,7 @@ demo: $(VENV)/.base
 	$(BIN)/graphagent run --content --journal demo examples/support.py
 	$(BIN)/graphagent score ticket-3 helpful=false --journal demo
 	$(BIN)/graphagent show demo --trace-id ticket-3
+	$(BIN)/graphagent replay --source demo --journal demo --trace-id ticket-3 --call examples.support:answer
 	@echo
 	@echo "The model was a scripted stand-in. To open these runs in the live page:"
 	@echo "  $(BIN)/graphagent ui demo"

@@ -111,7 +111,7 @@ class _Copier:
         try:
             if type(value) is dict or type(value) is list:  # most values are JSON's
                 return self._container(value, value, depth)
-            if value is None or type(value) is bool or (type(value) is int and 0 <= value < 2**63):
+            if value is None or type(value) is bool or (type(value) is int and 0 <= value < 2**64):
                 self.structure_bytes += len(repr(value)) + 1
                 return value
             if isinstance(value, str):

@@ -68,3 +68,12 @@ def response(*texts, **more):
     content = ([{"type": "output_text", "text": text}] for text in texts)
     output = [{"type": "message", "role": "assistant", "content": each} for each in content]
     return {"id": "r1", "model": "gpt-5", "status": "completed", "output": output, **more}
+
+
+def filled(value):
+    """Without what clients add as they put a stream together, or leave empty."""
+    added = ("parsed", "parsed_arguments", "parsed_output", "index", "obfuscation")
+    if isinstance(value, dict):
+        kept = {key: filled(item) for key, item in value.items() if key not in added}
+        return {key: item for key, item in kept.items() if item not in (None, "", [], {})}
+    return list(map(filled, value)) if isinstance(value, list) else value

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from contextvars import copy_context
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 from graphagent_trace import Difference, Run, join_calls, load
@@ -83,6 +84,8 @@ def replay_script(
                     runpy.run_path(argv[0], run_name="__main__")
             _join_all_but(threads)
     except Exception as error:
+        if _own_frames(error) is None:  # it could not be found or compiled
+            raise ValueError(f"{argv[0]}: {type(error).__name__}: {error}") from None
         _note_raised(session, error)
         _print_traceback(error)
     yield from summary.add(session)
@@ -183,7 +186,12 @@ def _note_raised(session: Session, error: BaseException) -> None:
 
 
 def _print_traceback(error: BaseException) -> None:
-    entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
+    traceback.print_exception(type(error), error, _own_frames(error))
+
+
+def _own_frames(error: BaseException) -> TracebackType | None:
+    """The traceback from where the program's code begins."""
+    entry, ours = error.__traceback__, ("graphagent_", "runpy", "asyncio.")
+    while entry is not None and entry.tb_frame.f_globals.get("__name__", "").startswith(ours):
         entry = entry.tb_next
-    traceback.print_exception(type(error), error, entry)
+    return entry

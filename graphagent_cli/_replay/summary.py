@@ -148,8 +148,11 @@ class Summary:
 
     def _groups(self, width: int) -> Iterator[str]:
         groups: dict[tuple[str, ...], list[_Replayed]] = {}
-        for each in self.differing:
-            groups.setdefault(_cause(each.differences[0]), []).append(each)
+        firsts = [(each, _cause(each.differences[0])) for each in self.differing]
+        counts = Counter(cause for _, cause in firsts)
+        for each, (place, edits) in firsts:
+            # One edit of the code may change other words in each run, as a new format does.
+            groups.setdefault(place + edits * (counts[place, edits] > 1), []).append(each)
         largest = sorted(groups.values(), key=len, reverse=True)
         for group in largest[:MOST_SHOWN]:
             runs = ", ".join(each.run for each in group[:MOST_NAMED]) + ", …" * bool(
@@ -172,12 +175,11 @@ class Summary:
             yield f"Tools: {answered:,} answered from the record, {ran:,} run."
 
 
-def _cause(difference: Difference) -> tuple[str, ...]:
-    """One edit of the code gives the same words in every prompt, and other values in each run."""
-    node, kind, text = difference.node, difference.kind, difference.text
-    if kind in ("arguments", "input", "output"):
-        return node, kind, text.partition("[-")[0].partition("{+")[0].partition(": ")[0]
-    return node, kind, *(re.sub(r"\d+", "0", edit) for edit in _EDIT.findall(text) or [text])
+def _cause(difference: Difference) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Where it is, and the words that changed."""
+    text = difference.text
+    part = _EDIT.split(text)[0].partition(": ")[0] if ": " in text else ""
+    return (difference.node, difference.kind, part), tuple(_EDIT.findall(text) or [text])
 
 
 def _shortened(text: str) -> str:

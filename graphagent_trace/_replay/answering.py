@@ -115,18 +115,15 @@ class Answers:
         """The recorded call, if it is to answer or to say when; and whether a tool is to run."""
         if not isinstance(call, ModelCall | ToolCall):
             return None, True
-        self._raise_if_stopped()
         with self._lock:
-            if isinstance(call, ModelCall):
-                recorded, is_real = self._take_model_call(call), False
+            if isinstance(call, ToolCall):
+                recorded, is_real = self._take_tool_call(call)
             else:
-                question = Question(_recorded_name(call), plain_content(call.arguments).value)
-                recorded = self._record.take(question, call.step)
-                self._answered_codes.add(getattr(call.function, "__code__", None))
-                is_real = any(self._may_run(name) for name in (call.name, question.target))
-                if recorded is None and not is_real:
-                    reason = f"{call.name} has no recorded result for these arguments; {_RUN_IT}"
-                    self._stop(call.step, reason, is_a_change=True)
+                try:
+                    recorded, is_real = self._take_model_call(call), False
+                except Stopped:  # so it was never sent
+                    call.step.annotate({"input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0})
+                    raise
             if original := self._record.originals.get(call.step.run.id):
                 call.step.run.tags[REPLAY_TAG] = original.id
         if recorded is not None and not is_real:
@@ -134,7 +131,19 @@ class Answers:
             recorded.is_answered = True
         return recorded, is_real
 
+    def _take_tool_call(self, call: ToolCall) -> tuple[Recorded | None, bool]:
+        self._raise_if_stopped()
+        question = Question(_recorded_name(call), plain_content(call.arguments).value)
+        recorded = self._record.take(question, call.step)
+        self._answered_codes.add(getattr(call.function, "__code__", None))
+        is_real = any(self._may_run(name) for name in (call.name, question.target))
+        if recorded is None and not is_real:
+            reason = f"{call.name} has no recorded result for these arguments; {_RUN_IT}"
+            self._stop(call.step, reason, is_a_change=True)
+        return recorded, is_real
+
     def _take_model_call(self, call: ModelCall) -> Recorded | None:
+        self._raise_if_stopped()
         step, changed = call.step, self._options.changed
         question = Question.to_model(call.call.attributes, call.call.body)
         recorded = self._record.take(question, step)
@@ -146,7 +155,7 @@ class Answers:
             self._send(call, recorded)
             return None
         if changed == "stop":
-            reason = "the record does not hold this call; changed (--changed) keep or live goes on"
+            reason = "a model call has changed; to go on, set changed (--changed) to keep or live"
             self._stop(step, reason, recorded, is_a_change=True)
         if recorded is None:
             self._stop(step, "the record has no model call at this place", is_a_change=True)

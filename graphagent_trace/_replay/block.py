@@ -94,7 +94,7 @@ class Session:
         if not any(map(has_content, runs)):
             raise ValueError(
                 f"run {runs[0].id} has no content, so it cannot be replayed; record with "
-                "`graphagent run --content` or instrument(content=True)"
+                "`graphagent run --content` or instrument(observers=[journal], content=True)"
             )
         self.options = options
         self.record = Record(list(map(without_other_services, runs)), options.run_tools)

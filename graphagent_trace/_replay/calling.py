@@ -90,11 +90,14 @@ def _with_outermost_input(function: Function, run: Run) -> inspect.BoundArgument
     step, given = _outermost_input(run)
     check_whole(step, given)
     annotation = annotation_of(function, first)
-    has_names = FUNCTION_NAME in step.attributes or bool(step.reads)
-    if step.reads and (annotation is State or first == "state"):
+    is_state = step.kind == "node" and isinstance(given, dict)
+    has_names = is_state or FUNCTION_NAME in step.attributes
+    if is_state and (annotation is State or (annotation is Any and first == "state")):
         return signature.bind(State(deepcopy(given)))
-    if isinstance(given, dict) and given and given.keys() <= signature.parameters.keys():
-        return _by_name(function, step, given)
+    if isinstance(given, dict) and first in given:
+        named = {name: value for name, value in given.items() if name in signature.parameters}
+        if has_names or named == given:
+            return _by_name(function, step, named)
     if has_names and len(given) == 1 and annotation is not dict:
         [given] = given.values()
     if isinstance(given, str) and len(fields := _required_fields(annotation)) == 1:
@@ -107,7 +110,7 @@ def _outermost_input(run: Run) -> tuple[Step, Any]:
     for step in run.steps:
         if step.input is None or HTTP_METHOD in step.attributes:
             continue
-        if step.reads and step.kind == "node":
+        if step.kind == "node" and isinstance(step.input, dict):
             return step, _first_state(run)
         if not is_model_call(step.attributes):
             return step, step.input
@@ -124,9 +127,10 @@ def _first_state(run: Run) -> dict[str, Any]:
     values: dict[str, Any] = {}
     written: set[str] = set()
     for step in run.steps:
-        if step.reads and isinstance(step.input, dict):
-            values = {k: v for k, v in step.input.items() if k not in written} | values
-        written.update(step.writes)
+        if step.kind == "node":
+            read, wrote = (v if isinstance(v, dict) else {} for v in (step.input, step.output))
+            values = {key: value for key, value in read.items() if key not in written} | values
+            written.update(wrote)
     return values
 
 

@@ -1,4 +1,4 @@
-"""Each program gives the truth in its docstring, and the README's table lists what is checked."""
+"""Each program gives the truth in its docstring, and replays. The README lists what is checked."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from agent_environments import PROGRAMS, trace_program
+from agent_environments import PROGRAMS, command_in, trace_program
 from graphagent_trace import advice, load, stats, to_examples
 from support import ROOT
 
@@ -73,6 +73,16 @@ def traced(tools, folder, environment, program, *args):
     return doc, runs
 
 
+def check_replay(tools, folder, environment, program, *args, options=()):
+    """Returns what the command printed."""
+    script = PROGRAMS / f"{program}.py"
+    done = command_in(tools, environment, "replay", *options, script, *args, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert 'TRUTH {"model_calls": 0,' in done.stderr
+    assert "no difference" in done.stdout
+    return done.stdout
+
+
 def check_tools(doc, runs):
     in_series = "in series" in doc
     for number, run in enumerate(sorted(runs, key=lambda run: run.root.start_ns)):
@@ -94,14 +104,18 @@ def check_tools(doc, runs):
     ("program", "environment"),
     [(program, environment) for environment, *programs in CHECKED.values() for program in programs],
 )
-def test_an_unchanged_agent_gives_whole_runs(tools, tmp_path, program, environment):
+def test_an_unchanged_agent_gives_whole_runs_that_replay(tools, tmp_path, program, environment):
     check_tools(*traced(tools, tmp_path, environment, program))
+    printed = check_replay(tools, tmp_path, environment, program)
+    assert "Order B2077 has shipped, and it is sunny in Oslo." in printed
+    assert "Tools: 4 answered from the record, 0 run." in printed
 
 
 @pytest.mark.real
 def test_a_task_that_uses_two_clients_has_the_calls_of_both(tools, tmp_path):
     _, [run] = traced(tools, tmp_path, "genai", "mixed_clients")
     assert [step.after for step in run.steps[1:]] == [(), (1,), (2,)]
+    check_replay(tools, tmp_path, "genai", "mixed_clients")
 
 
 @pytest.mark.real
@@ -122,6 +136,9 @@ def test_an_mcp_servers_work_is_a_run_that_the_tools_step_called(tools, tmp_path
         ("tools/call get_order", "ERR", "ERR"): 1,
         ("tools/call get_weather", "OK", "OK"): 2,
     }
+    options = ("--allow", "127.0.0.1") * (transport == "http")  # the client asks it for its tools
+    printed = check_replay(tools, tmp_path, None, "mcp_agent", transport, options=options)
+    assert "Tools: 4 answered from the record, 0 run." in printed
 
 
 @pytest.mark.real
@@ -134,3 +151,6 @@ def test_a_services_requests_are_its_tasks(tools, tmp_path):
         for tool, request in zip((first, second), requests, strict=True):
             assert tool.attributes["tool.inferred"]
             assert (tool.after, [wait.step for wait in tool.waits]) == ((call.id,), [request.id])
+    # Its tools are bare requests, for which nothing can answer.
+    options = "--allow", "127.0.0.1", "--run-tool", "*"
+    check_replay(tools, tmp_path, None, "two_services", options=options)

@@ -6,7 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from exchanges import BEDROCK, OLLAMA, asked, asked_for_a_stream, claude_says, real_exchanges
+from exchanges import (
+    BEDROCK,
+    OLLAMA,
+    asked,
+    asked_for_a_stream,
+    claude_says,
+    filled,
+    real_exchanges,
+)
 from graphagent_trace._content.apis import read_reply, write_reply
 from said_runs import model, user
 
@@ -39,15 +47,6 @@ def replies(public_traces, api):
             yield reply.body, write_reply(asked_for_a_stream(exchange), reply.body)
             if request.streamed:
                 yield reply.body, (exchange["content_type"], [data])
-
-
-def filled(value):
-    """Without what clients add as they put a stream together, or leave empty."""
-    added = ("parsed", "parsed_arguments", "parsed_output", "index", "obfuscation")
-    if isinstance(value, dict):
-        kept = {key: filled(item) for key, item in value.items() if key not in added}
-        return {key: item for key, item in kept.items() if item not in (None, "", [], {})}
-    return list(map(filled, value)) if isinstance(value, list) else value
 
 
 def test_openais_chat(public_traces):

@@ -95,11 +95,12 @@ def test_an_answered_call_costs_nothing(model):
 
 def test_a_changed_call_stops_whatever_the_program_catches(model):
     run, _ = record(say, model, "be brief and kind")
-    with pytest.raises(ReplayError) as raised, replay(run):
+    with pytest.raises(ReplayError) as raised, replay(run) as again:
         for _ in range(2):
             with suppress(BaseException):
                 say(model, "be brief and rude")
     assert isinstance(raised.value, AssertionError)
+    assert (stats([again.run]).cost_usd, stats([again.run]).input_tokens) == (0, 0)
     assert "user message: be brief and [-kind-]{+rude+}" in str(raised.value)
     assert firsts(raised.value.differences) == [(CALL, "message")]
     assert len(model.requests) == 1
@@ -226,6 +227,18 @@ def test_the_programs_own_failure_is_raised_again(model):
     with pytest.raises(ValueError, match="invalid literal") as raised, replay(run) as again:
         program()
     assert (str(raised.value), again.differences) == (str(error), [])
+
+
+def test_a_new_failure_is_the_first_difference_and_not_the_calls_that_it_cut_off(model):
+    def program(count):
+        with step("program"):
+            say(model, say(model, "one") * int(count))
+
+    run, _ = record(program, "2")
+    with pytest.raises(ReplayError) as raised, replay(run):
+        program("two")
+    assert firsts(raised.value.differences) == [("program", "error")]
+    assert isinstance(raised.value.__cause__, ValueError)
 
 
 def test_a_redacted_run_is_the_same_again(model):

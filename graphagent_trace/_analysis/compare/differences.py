@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -64,6 +65,7 @@ class _Found(NamedTuple):
     before: Step | None
     after: Step | None
     edits: list[Edit]
+    is_cut_off: bool = False  # absent, since the step around it failed before its turn
 
     @property
     def at_end(self) -> bool:
@@ -117,7 +119,8 @@ class Comparison:
     def differences(self) -> list[Difference]:
         found = sorted([*self._of_pairs(), *self._of_unpaired()], key=self._time)
         for each in found:
-            self._mark(each)
+            if not each.is_cut_off:
+                self._mark(each)
         sides = self._old, self._new
         after_any = {side: side.timeline.downstream_of(side.differing) for side in sides}
         after_altered = {side: side.timeline.downstream_of(side.altered) for side in sides}
@@ -128,7 +131,7 @@ class Comparison:
             news = [edit for edit in each.edits if (edit.removed, edit.added) not in seen]
             seen.update((edit.removed, edit.added) for edit in news)
             causes = after_any if each.edits and not news else after_altered
-            first = not any(
+            first = not each.is_cut_off and not any(
                 side.event(step, each) in causes[side]
                 or (each.at_end and side.event(step, each) - 1 in side.differing)
                 for side, step in self._at(each)
@@ -207,8 +210,17 @@ class Comparison:
                 continue
             absent = (step for step in olds.get(old_id, ()) if step.id not in self.partners)
             added = (step for step in news.get(new_id, ()) if step.id not in paired_news)
-            yield from (_Found("absent", step, None, []) for step in absent)
+            reached_ns = self._failed_at(old_id, new_id)
+            yield from (_Found("absent", s, None, [], s.start_ns >= reached_ns) for s in absent)
             yield from (_Found("added", None, step, []) for step in added)
+
+    def _failed_at(self, old_id: int, new_id: int) -> float:
+        """If the step fails only now, how far it got, as a time in the old run."""
+        before, after = self._old.index.steps[old_id], self._new.index.steps[new_id]
+        if before.failed or not after.failed:
+            return inf
+        inner = self._old.index.children.get(old_id, ())
+        return max((step.start_ns for step in inner if step.id in self.partners), default=0)
 
 
 def _message_edits(old: tuple[Said, ...], new: tuple[Said, ...]) -> Iterator[Edit]:

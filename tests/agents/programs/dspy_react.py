@@ -6,8 +6,10 @@ s, then 0.1 s). Each task also ends with a call of submit, so the server counts 
 
 import time
 
-import dspy
 import model_server  # first, since it turns telemetry off
+
+# isort: split
+import dspy
 
 URL = model_server.start()
 

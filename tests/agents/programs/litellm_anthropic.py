@@ -7,8 +7,10 @@ Truth: 2 tasks, 4 model calls, 4,010 input tokens, 200 output tokens, 4 tool cal
 import json
 import time
 
-import litellm
 import model_server  # first, since it turns telemetry off
+
+# isort: split
+import litellm
 
 URL = model_server.start()
 

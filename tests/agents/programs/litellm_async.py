@@ -7,8 +7,10 @@ task run in parallel (0.2 s and 0.1 s).
 import asyncio
 import json
 
-import litellm
 import model_server  # first, since it turns telemetry off
+
+# isort: split
+import litellm
 
 URL = model_server.start()
 
