@@ -2,7 +2,9 @@
 
 A page's ``python`` blocks form one program, run by `graphagent run` so that it leaves a journal,
 with the options that the page's text gives for ``app.py``.
-Then its ``console`` blocks' ``$ graphagent`` and ``$ python`` lines run. A page may also say:
+Then its ``console`` blocks' ``$ graphagent`` and ``$ python`` lines run. Between those, a ``diff``
+block edits the file that it names, and a ``python`` block that begins with ``# NAME.py`` is saved
+as that file. A page may also say:
 
 - ``<!-- not run: why -->``, on the line before a block, to leave that block out.
 - ``# exits with 3``, after a command, to expect that status.
@@ -26,6 +28,7 @@ DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("**/*.md")), *ROOT.glob("examples/*/*.md")]
 BLOCK = re.compile(r"^(<!-- not run: .+? -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:graphagent|python) .*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+FILE = re.compile(r"# (\w+\.py)\n")
 MOST_WORDS_IN_MANUAL = 26_000
 
 
@@ -67,17 +70,33 @@ def check_command(line, folder, shown=""):
     return printed
 
 
+def apply_diff(diff, folder):
+    header, *lines = diff.splitlines(keepends=True)
+    path = folder / header.split()[1]
+    old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+    assert old in path.read_text("utf-8")
+    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+
+
 @pytest.mark.parametrize("page", list(cases()))
 def test_examples_run(page, tmp_path):
     for folder in ("examples", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "README.md", tmp_path)
-    if program := "\n".join(blocks(page, "python")):
+    if program := "\n".join(each for each in blocks(page, "python") if not FILE.match(each)):
         (tmp_path / "app.py").write_text(program, "utf-8")
         as_told = re.search(r"`(graphagent run [^`]*app\.py)`", page.read_text("utf-8"))
         check_command(as_told[1] if as_told else "graphagent run app.py", tmp_path)
-    for line, shown in commands(page):
-        check_command(line, tmp_path, shown if says(page, "output is checked") else "")
+    for left_out, language, body in BLOCK.findall(page.read_text("utf-8")):
+        if left_out:
+            continue
+        if language == "console":
+            for line, shown in COMMAND.findall(body.replace("\\\n", " ")):
+                check_command(line, tmp_path, shown if says(page, "output is checked") else "")
+        elif language == "diff":
+            apply_diff(body, tmp_path)
+        elif language == "python" and (named := FILE.match(body)):
+            (tmp_path / named[1]).write_text(body, "utf-8")
 
 
 def test_the_tutorials_last_program_reads_the_journal_of_its_first(tmp_path):
@@ -101,11 +120,12 @@ def test_the_guides_openai_script_gives_one_run_and_one_example(cli, tmp_path):
     assert said[2:] == ["Air scatters it.", "And at sunset?", "The path is longer."]
 
 
-def test_the_demo_shows_a_conversation_a_score_and_advice(tmp_path):
+def test_the_demo_shows_a_conversation_a_score_advice_and_a_replay(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     recipe = (ROOT / "Makefile").read_text("utf-8").partition("\ndemo:")[2].partition("\n\n")[0]
     lines = re.findall(r"^\t\$\(BIN\)/(graphagent .*)", recipe, re.MULTILINE)
-    *_, shown = [check_command(line, tmp_path) for line in lines]
+    *_, shown, replayed = [check_command(line, tmp_path) for line in lines]
+    assert "no difference.\nReturned: 'Sorry" in replayed
     for part in ("helpful=false", "My kettle arrived cracked", "(find_customer & find_articles)"):
         assert part in " ".join(shown.split())
 

@@ -118,16 +118,20 @@ class Summary:
         ]
 
     def lines(self, source: str, journal: str) -> Iterator[str]:
-        differing, total, width = self.differing, len(self._replayed), console().width
+        total, width = len(self._replayed), console().width
+        # The others were only under way, or yet to start, when another run stopped the script.
+        differing = [each for each in self.differing if each.differences[0].first]
         if not differing:
             yield style(f"Replayed {counted(total, 'run')}: no difference.", "green", bold=True)
         else:
             how_many = "it differs" if total == 1 else f"{len(differing):,} would change"
+            if cut_short := len(self.differing) - len(differing):
+                how_many += f", and the stop cut {cut_short:,} short"
             yield style(f"Replayed {counted(total, 'run')}: {how_many}.", "red", bold=True)
         if len(differing) == 1:
             yield from self._one(differing[0], width)
         else:
-            yield from self._groups(width)
+            yield from self._groups(differing, width)
         yield from [""] * bool(differing)
         if total == 1 and self.returned is not None:
             yield printable(f"Returned: {_shortened(hide_credentials(repr(self.returned)))}")
@@ -146,9 +150,9 @@ class Summary:
             yield printable(f"Run {replayed.run} of trace {replayed.trace_id}")
         yield from difference_lines(replayed.differences, width, MOST_SHOWN, more="--json")
 
-    def _groups(self, width: int) -> Iterator[str]:
+    def _groups(self, differing: list[_Replayed], width: int) -> Iterator[str]:
         groups: dict[tuple[str, ...], list[_Replayed]] = {}
-        firsts = [(each, _cause(each.differences[0])) for each in self.differing]
+        firsts = [(each, _cause(each.differences[0])) for each in differing]
         counts = Counter(cause for _, cause in firsts)
         for each, (place, edits) in firsts:
             # One edit of the code may change other words in each run, as a new format does.

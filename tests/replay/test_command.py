@@ -95,6 +95,12 @@ def test_runs_are_grouped_by_their_first_difference(replay):
     assert printed.count("chat gpt-4o-mini  message") == 1
 
 
+@pytest.mark.real
+def test_the_runs_that_a_stop_cut_short_are_not_said_to_change(replay):
+    printed = replay("app.py", edit=('"Hello"', '"Hi"'), status=3)
+    assert "Replayed 3 runs: 1 would change, and the stop cut 1 short." in printed
+
+
 def test_json_lists_each_run_with_its_differences(replay):
     args = "--call", "app:answer", "--search", "hello", "--json"
     [listed] = json.loads(replay(*args, edit=("a shop", "a bank"), status=3))
@@ -165,7 +171,7 @@ def refund(order: str) -> dict:
 def answer(question: str) -> str:
     messages = [{"role": "user", "content": question}]
     while True:
-        said = client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message
+        said = client.chat.completions.create(model="m", messages=messages).choices[0].message
         if not said.tool_calls:
             return said.content
         messages.append(said)
@@ -179,7 +185,8 @@ def ask(question: Question):
 
 if __name__ == "__main__":
     for n in (16, 17):
-        TestClient(app).post("/ask", json={"text": f"Refund A{n}"}, headers={"X-Request-ID": f"r-{n}"})
+        headers = {"X-Request-ID": f"r-{n}"}
+        TestClient(app).post("/ask", json={"text": f"Refund A{n}"}, headers=headers)
 """
 
 

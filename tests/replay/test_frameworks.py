@@ -165,6 +165,7 @@ def test_a_stream_that_the_program_left(is_async):
             async for chunk in it:
                 if text := chunk.choices[0].delta.content:
                     return text[:4]
+        return None
 
     def program():
         if is_async:
