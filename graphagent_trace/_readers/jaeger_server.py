@@ -143,9 +143,9 @@ def _rename_events(spans: list[RawSpan]) -> None:
     """Releases of 2022 name an event by its field ``message``, though its name is in ``event``."""
     for event in (event for span in spans for event in span.events):
         if "event" in event.attributes:
-            if event.name:
-                event.attributes["message"] = event.name
-            event.name = str(event.attributes.pop("event"))
+            message, event.name = event.name, str(event.attributes.pop("event"))
+            if message not in ("", event.name):
+                event.attributes["message"] = message
 
 
 def _rfc3339(time_ns: int) -> str:

@@ -24,7 +24,7 @@ def sources(tmp_path, write_journal):
     """Three writers, each with a run cut in two by rotation, and a trace cut across span files."""
     for _ in range(3):
         folder = write_journal(30)
-    for path in list(folder.iterdir()):
+    for path in list(folder.glob("*.jsonl")):
         header, *lines = path.read_text().splitlines(keepends=True)
         path.write_text("".join([header, *lines[:7]]))
         sequel = path.with_name(path.name.replace("1.jsonl", "2.jsonl"))
@@ -38,7 +38,7 @@ def sources(tmp_path, write_journal):
 
 
 def test_the_command_builds_the_same_dataset_on_a_cluster(client, cli, tmp_path, sources):
-    with min(sources.iterdir()).open("a") as file:
+    with min(sources.glob("*.jsonl")).open("a") as file:
         file.write('{"kind": "no')
     local = cli("dataset", "-o", "local", "--at-step", "2", "--json")
     spread = cli(

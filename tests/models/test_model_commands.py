@@ -47,7 +47,8 @@ def test_the_table_keeps_users_text_as_text(cli, write):
 def test_train_an_outcome_model(cli, write, tmp_path):
     runs = risky_runs()
     write("runs.json", runs)
-    assert cli("train", "runs.json", "--outcome", "-o", "m", timeout=600).returncode == 0
+    trained = cli("train", "runs.json", "--outcome", "--method", "gnn", "-o", "m", timeout=600)
+    assert trained.returncode == 0
     assert OutcomeModel.load(tmp_path / "m").predict(runs[0], runs[0].steps[2].start_ns)[0] > 0.9
 
 
