@@ -13,7 +13,7 @@ from ..._analysis.usage.steps import UNNAMED_MODEL
 from ..._query.fields import SCORE, Value, text_of
 from ..._query.groups import RunGroup, in_order
 from .rows import value_from
-from .sql import CURRENT_SCORES, Selection
+from .sql import Selection
 from .tables import CALL_AMOUNTS, NUMBER, TEXT
 
 _SHARES = 0.5, 0.95, 0.99
@@ -61,7 +61,7 @@ def _groups(
         f"groupUniqArrayArray(arrayFilter((m, n) -> n > 0, {calls['model']}, {calls[column]}))"
         for column in ("unpriced", "unreported")
     )
-    amounts = ", ".join(f"sumArray({calls[amount]})" for amount in CALL_AMOUNTS)
+    amounts = ", ".join(f"sum(arraySum({calls[amount]}))" for amount in CALL_AMOUNTS)
     counts = "count(), countIf(failed), min(start_ns)"
     columns = f"{key} AS key, argMin(v.2, start_ns), {counts}, ({durations}), [{amounts}], "
     columns += ", ".join(lacking)
@@ -94,17 +94,13 @@ def _latency(count: int, total: float, most: int, pairs: Sequence[Sequence[int]]
 
 def scores_by(chosen: Selection, key: str, join: str = "") -> defaultdict[str, list[ScoreStats]]:
     """By the ``repr`` of a key, the scores of the runs that have it."""
-    number, runs = (
-        f"ifNull(number, toFloat64OrZero(text)), kind != {TEXT}",
-        chosen.select(f"run, {key} AS key", join=join),
-    )
+    number = f"ifNull(number, toFloat64OrZero(text)), kind != {TEXT}"
     texts = f"sumMapIf([text], [toInt64(1)], kind = {TEXT})"
     commonest = f"arraySort(t -> (-t.2, t.1), arrayZip({texts}.1, {texts}.2))"
     sql = f"""
         SELECT key, field, count(), countIf(kind != {TEXT}), avgIf({number}),
             groupArrayIf({_FEW_SCORES})({number}), arraySlice({commonest}, 1, {MOST_LISTED})
-        FROM ({runs}) AS chosen JOIN {CURRENT_SCORES} AS scores USING (run)
-        GROUP BY key, field ORDER BY field"""
+        FROM {chosen.scores(key, join)} GROUP BY key, field ORDER BY field"""
     found = defaultdict(list)
     for own_key, field, count, numbers, mean, first, counts in chosen.rows(sql):
         if numbers <= _FEW_SCORES:  # to the last digit, as a scan has it

@@ -35,20 +35,6 @@ _LIST_BYTES = 60_000  # escapes may double it
 
 _QUARTER = f"intDiv(start_ns, {900 * 10**9})"
 
-# The scores that runs have now: the latest of each name, unless that took it back.
-CURRENT_SCORES = f"""(
-    SELECT run, field, latest.1 AS kind, latest.2 AS text, latest.3 AS number FROM (
-        SELECT run, field, argMax(value, time_ns) AS latest FROM (
-            SELECT r.run AS run, s.field AS field, (s.kind, s.text, s.number) AS value, time_ns
-            FROM (SELECT run, arrayJoin(otel_ids) AS trace FROM {RUNS}) AS r
-            JOIN {SCORES} AS s ON r.trace = s.trace WHERE startsWith(r.run, s.run)
-            UNION ALL
-            SELECT run, s.field, (s.kind, s.text, s.number), -1
-            FROM {RUNS} FINAL ARRAY JOIN logged_scores AS s
-        ) GROUP BY run, field
-    ) WHERE kind != 0
-)"""
-
 
 def in_batches(items: Iterable[T], size: int = MOST_IN_A_LIST) -> Iterator[list[T]]:
     rest = iter(items)
@@ -78,6 +64,9 @@ class Selection(SqlCompiler):
     def __init__(self, database: Database, query: Query) -> None:
         self._database = database
         self._parameters: dict[str, Any] = {}
+        # A condition on a score reads the scores of the query's period.
+        self.where = self.compile(Query(since_ns=query.since_ns, until_ns=query.until_ns).test())
+        self._period_scores = self.scores()
         self.where = self.compile(query.test())
         if query.search is not None:
             wanted = self.bind(storable(folded(query.search)))
@@ -97,6 +86,24 @@ class Selection(SqlCompiler):
 
     def ask(self, columns: str, rest: str = "", join: str = "") -> list[list[Any]]:
         return self.rows(self.select(columns, rest, join))
+
+    def scores(self, key: str = "0", join: str = "") -> str:
+        """A table of the runs' scores: the latest of each name, unless that took it back."""
+        traces = self.select(f"run, {key} AS key, arrayJoin(otel_ids) AS trace", join=join)
+        logged = self.select(
+            f"run, {key} AS key, s.field, (s.kind, s.text, s.number), -1",
+            "AND notEmpty(logged_scores.kind)",  # so that no other run's key is worked out
+            f"ARRAY JOIN logged_scores AS s {join}",
+        )
+        return f"""(
+            SELECT run, key, field, latest.1 AS kind, latest.2 AS text, latest.3 AS number FROM (
+                SELECT run, key, field, argMax(value, time_ns) AS latest FROM (
+                    SELECT r.run AS run, key, field, (kind, text, number) AS value, time_ns
+                    FROM ({traces}) AS r JOIN {SCORES} AS s ON r.trace = s.trace
+                    WHERE startsWith(r.run, s.run) UNION ALL {logged}
+                ) GROUP BY run, key, field
+            ) WHERE kind != 0
+        )"""
 
     def parameter(self, value: object, kind: str) -> str:
         name = f"p{len(self._parameters)}"
@@ -123,7 +130,8 @@ class Selection(SqlCompiler):
     def some_value(self, field: str, condition: str) -> str:
         name = self.bind(field)
         if field.startswith(SCORE):
-            return f"run IN (SELECT run FROM {CURRENT_SCORES} WHERE field = {name} AND {condition})"
+            scores = f"{self._period_scores} WHERE field = {name}"
+            return f"run IN (SELECT run FROM {scores} AND {condition})"
         facts = _facts_of(field)
         if condition == "1":
             return f"has({facts}.field, {name})"
@@ -167,9 +175,8 @@ class Selection(SqlCompiler):
             return f"if({field} IS NULL, [], [({NUMBER}, {text})])", ""
         name = self.bind(field)
         if field.startswith(SCORE):
-            scored = (
-                f"SELECT run, [(kind, text)] AS given FROM {CURRENT_SCORES} WHERE field = {name}"
-            )
+            scores = f"{self._period_scores} WHERE field = {name}"
+            scored = f"SELECT run, [(kind, text)] AS given FROM {scores}"
             return "given", f"LEFT JOIN ({scored}) AS scored USING (run)"
         facts = _facts_of(field)
         own = (

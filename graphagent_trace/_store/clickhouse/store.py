@@ -31,7 +31,7 @@ from ..sample import SAMPLE_RUNS, SAMPLE_STEPS, Sample, sample_of
 from .groups import groups_of
 from .rows import value_from
 from .runs import BY_KEYS, KEY_COLUMNS, ClickHouseRuns, key_parameters
-from .sql import CURRENT_SCORES, Selection, in_batches
+from .sql import Selection, in_batches
 from .tables import NUMBER, RUNS
 
 if TYPE_CHECKING:
@@ -134,7 +134,8 @@ class ClickHouseStore(ClickHouseRuns):
 
     def fields(self) -> list[str]:
         sql = f"SELECT DISTINCT arrayJoin(own.field) FROM {RUNS} FINAL UNION ALL "
-        rows = self._database.rows(f"{sql} SELECT DISTINCT field FROM {CURRENT_SCORES}")
+        chosen = Selection(self._database, EVERY_RUN)
+        rows = chosen.rows(f"{sql} SELECT DISTINCT field FROM {chosen.scores()}")
         fields = {field for (field,) in rows} | set(self._texts(ATTRIBUTE_NAMES))
         return [*FIELD_NAMES, *sorted(field for field in fields if field.startswith(PREFIXES))]
 
