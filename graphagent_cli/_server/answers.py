@@ -113,7 +113,8 @@ class Answers:
     def totals(self, asked: Question) -> dict[str, Any]:
         store, query = self._store, self._query(asked.filter)
         stats, flows = store.stats(query), store.flows(query.without_replays())
-        totals = totals_view(stats) | {"replays": store.count(query) - flows.total()}
+        totals = totals_view(stats)
+        totals["replays"] = store.count(query) - flows.total()
         if len(flows) == 1 or not stats.errors:
             return {"stats": totals, "errors": error_rows((name, stats) for name in flows)}
         if len(flows) > MAX_FLOWS_WITH_ERRORS:
