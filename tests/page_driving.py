@@ -15,11 +15,13 @@ ROWS = "#run-table tbody th a"
 
 @contextmanager
 def serving(*args, **options):
-    """Gives the address of a real `graphagent ui`, on a free port of loopback."""
+    """Gives the address of a real `graphagent ui`, on loopback, once it has read its runs."""
     argv = [sys.executable, "-m", "graphagent_cli", "ui", "--port", "0", *map(str, args)]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **options) as server:
         try:
-            yield server.stdout.readline().split()[-1] + "/"
+            url = server.stdout.readline().split()[-1] + "/"
+            eventually(lambda: ask(url, "state")["progress"] is None)
+            yield url
         finally:
             server.terminate()
     assert server.returncode == 0

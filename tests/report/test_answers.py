@@ -57,7 +57,6 @@ def assert_same_answers(url, folder, chosen, options):
 def week(tmp_path_factory):
     folder = stored(several_days(), tmp_path_factory.mktemp("week"))
     with serving(folder) as url:
-        eventually(lambda: ask(url, "runs")["count"] == 1000)
         yield url, folder
 
 
@@ -100,7 +99,6 @@ def test_too_many_runs_are_sampled_evenly_with_their_own_prices_and_no_credentia
     (prices := tmp_path / "prices.toml").write_text("[small]\ninput = 1000\noutput = 1\n")
     (folder := tmp_path / "runs").mkdir()
     with serving(stored(runs, folder), "--prices", prices) as url:
-        eventually(lambda: ask(url, "runs")["count"] == 1500)
         found = ask(url, "savings")
         assert "sample of 1,000 runs stands for all 1,500" in found["notes"][0]
         assert found["before"]["mean"] == pytest.approx(0.2, abs=0.01)
@@ -120,7 +118,6 @@ def typed_at(tmp_path_factory):
     for at in (16, 18):
         runs[at] = replace(runs[at], trace_id=f"c0ffee{at}".ljust(32, "a"))
     with serving(stored(runs, tmp_path_factory.mktemp("typed"))) as url:
-        eventually(lambda: ask(url, "runs")["count"] == 20)
         yield url
 
 
