@@ -64,6 +64,7 @@ class Answers:
         for step in record.tools:
             self._layers.setdefault(name_of(step), set()).add(step.attributes.get(TOOL_SEEN_BY))
         self._unanswerable = {s.node for s in record.tools if TOOL_SEEN_BY not in s.attributes}
+        self._handoffs = record.handoffs()
         self._checked: set[str] = set()
         self._answered_codes: set[object] = set()
         self._lock = _thread.RLock()
@@ -263,7 +264,7 @@ class Answers:
             self._checked.add(name)
 
     def _may_run(self, name: Any) -> bool:
-        return may_run(name, self._options.run_tools)
+        return may_run(name, self._options.run_tools) or name in self._handoffs
 
     # Stopping
 

@@ -1,5 +1,6 @@
 """The calls that runs recorded, and which of them a new call is."""
 
+import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from time import time_ns
@@ -171,6 +172,12 @@ class Record:
         """The tools that the recorded replies asked for."""
         replies = (call.step.output for call in self.calls if call.is_of_model)
         return {name for reply in replies for name in names_asked_by(reply)}
+
+    def handoffs(self) -> set[str]:
+        """The tools by which the OpenAI Agents SDK only went on to another agent."""
+        agents = {step.attributes.get("to_agent") for run in self.runs for step in run.steps}
+        names = {re.sub(r"\W", "_", f"transfer_to_{each}").lower() for each in agents if each}
+        return names - {name_of(step) for step in self.tools if TOOL_SEEN_BY in step.attributes}
 
     def _give(self, call: Recorded, step: RunningStep) -> Recorded:
         call.asked_by = step.run.id

@@ -16,12 +16,8 @@ def answer_from(step: Step, body: Any, request: apis.Request) -> Answer:
     """``body`` is the step's output. Raises `NotRestorable`."""
     check_whole(step, body)
     status, error = step.attributes.get(HTTP_STATUS, 0), step.error or {}
-    broken = Answer(
-        status=0,
-        failure="timeout" if step.status == "TIMEOUT" else "connection",
-        error_name=error.get("type", ""),
-        error_text=error.get("message", "the reply was cut short"),
-    )
+    failure = error.get("type", ""), error.get("message", "the reply was cut short")
+    broken = Answer(0, failure=failure)
     if not status:
         return broken
     if status >= 400:

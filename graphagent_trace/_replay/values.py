@@ -4,7 +4,6 @@ Types come from the program's annotations, and from classes that it has loaded i
 that a record names is imported or called.
 """
 
-import ast
 import builtins
 import inspect
 import re
@@ -19,6 +18,7 @@ import msgspec
 
 from graphagent._adapting import CONTENT_CUT, CONTENT_SHED, plain_content
 
+from .._adapters.support.errors import exception_like
 from .._analysis.compare.exchanges import texts_in
 from .._model.redaction import WITHHELD
 from .._model.run import Step
@@ -109,21 +109,9 @@ def _is_plain(value: Any) -> bool:
 
 def restored_error(error: Mapping[str, str]) -> Exception:
     """An exception that the same ``except`` catches, and that reads the same."""
-    name, message = error["type"], error.get("message", "")
+    name = error["type"]
     base = _loaded_class(name, error.get("stack", ""))
-    arguments = (message,) if message else ()
-    if base is KeyError:  # which prints its key's repr
-        with suppress(ValueError, SyntaxError):
-            arguments = (ast.literal_eval(message),)
-    built_in = next(each for each in base.__mro__ if each.__module__ == "builtins")
-    if base is built_in and base.__name__ == name:
-        with suppress(TypeError):
-            if str(made := base(*arguments)) == message:
-                return made
-    members = {"__module__": base.__module__, "__str__": lambda _: message, "message": message}
-    copy: Exception = built_in.__new__(type(name, (base,), members))  # type: ignore[call-overload]
-    copy.args = arguments
-    return copy
+    return exception_like(base, name, error.get("message", ""))
 
 
 def _loaded_class(name: str, stack: str) -> type[Exception]:

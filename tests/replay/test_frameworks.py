@@ -141,6 +141,27 @@ def test_structured_output_by_a_tool_that_never_runs():
             assert program() == Forecast("Oslo", 4)
 
 
+def test_a_handoff_and_an_agent_that_is_a_tool():
+    agents = pytest.importorskip("agents")
+    agents.set_trace_processors([])
+
+    def program():
+        client = pytest.importorskip("openai").AsyncOpenAI(**model.openai)
+        chat = agents.OpenAIResponsesModel("m", client)
+        tool = agents.Agent("helper", model=chat).as_tool("ask_helper", "Asks.")
+        second = agents.Agent("Second line", model=chat, tools=[tool])
+        first = agents.Agent("first", model=chat, handoffs=[second])
+        return asyncio.run(agents.Runner.run(first, "Umbrella?")).final_output
+
+    asks = ("transfer_to_second_line", {}), ("ask_helper", {"input": "Rain?"})
+    with ScriptedModel(*(Reply(calls=[ask]) for ask in asks), "Yes.", "Take one.") as model:
+        run, _ = record(program)
+        for run_tools in ((), ["ask_helper"]):
+            with replay(run, run_tools=run_tools):
+                assert program() == "Take one."
+    assert len(model.requests) == 4
+
+
 def test_a_clients_own_retries_and_its_parsed_output():
     @step
     def program():

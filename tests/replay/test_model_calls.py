@@ -2,12 +2,16 @@
 
 import datetime
 import json
+import queue
+import socket
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 import requests
+from msgspec.structs import replace
 
 from framework_runs import recording
 from graphagent import step
@@ -216,6 +220,59 @@ def test_each_http_client_is_answered(send, reply):
             assert program() == result
     assert len(server.received) == 1
     assert reply != Canned() or result == (200, ANSWER)
+
+
+@each_client
+def test_a_refused_connection_is_refused_again_in_the_same_words(send):
+    @step
+    def program(port):
+        send(Ask(f"http://127.0.0.1:{port}{CHAT}", encoded(QUESTION)))
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        run, error = record(program, port)
+        with pytest.raises(type(error)), replay(run):
+            program(port)
+
+
+def test_a_call_times_out_again():
+    @step
+    def program():
+        requests.post(model.url + CHAT, json=QUESTION, timeout=0.05)
+
+    has_given_up = threading.Event()
+    with ScriptedModel(lambda _: str(has_given_up.wait(60))) as model:
+        run, _ = record(program)
+        with pytest.raises(requests.ReadTimeout), replay(run):
+            program()
+        has_given_up.set()
+
+
+def test_a_prompt_with_the_date_of_its_day_is_the_same_on_another(model):
+    today, ago = datetime.date.today(), datetime.timedelta(days=40)
+    run, _ = record(say, model, f"Today is {today - ago}.")
+    ago_ns = int(ago.total_seconds()) * 10**9
+    then = tuple(replace(each, start_ns=each.start_ns - ago_ns) for each in run.steps)
+    with replay(replace(run, steps=then)):
+        say(model, f"Today is {today}.")
+    with pytest.raises(ReplayError), replay(run):  # in which it was another day's date
+        say(model, f"Today is {today}.")
+
+
+@pytest.mark.real
+@pytest.mark.posix
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_stop_in_a_worker_ends_the_program_that_waits_for_it(model):
+    def program(text):
+        answers = queue.Queue()
+        with step("program"):
+            threading.Thread(target=lambda: answers.put(say(model, text))).start()
+            answers.get()
+
+    run, _ = record(program, "one")
+    with pytest.raises(ReplayError, match="other"), replay(run):
+        program("other")
 
 
 def test_the_programs_own_failure_is_raised_again(model):

@@ -114,7 +114,14 @@ def test_a_result_that_cannot_be_made_again_stops_and_says_why(value, annotation
 
 
 @pytest.mark.parametrize(
-    "error", [KeyError("A1"), OutOfStock("kettle", 0), TimeoutError("slow")], ids=repr
+    "error",
+    [
+        KeyError("A1"),
+        OutOfStock("kettle", 0),
+        TimeoutError("slow"),
+        FileNotFoundError(2, "No file", "a"),
+    ],
+    ids=repr,
 )
 def test_a_tools_error_is_caught_as_it_was(error):
     program, ran = tool_giving(error)
@@ -122,6 +129,22 @@ def test_a_tools_error_is_caught_as_it_was(error):
     with pytest.raises(type(error)) as raised, replay(run):
         program()
     assert (str(raised.value), len(ran)) == (str(error), 1)
+
+
+@pytest.mark.real
+def test_a_langchain_retriever_gives_its_documents_again():
+    document, asked = pytest.importorskip("langchain_core.documents").Document, []
+
+    class Articles(pytest.importorskip("langchain_core.retrievers").BaseRetriever):
+        def _get_relevant_documents(self, query):
+            asked.append(query)
+            return [document(f"About {query}", metadata={"page": 1})]
+
+    program = step("program")(lambda: Articles().invoke("kettles"))
+    run, found = record(program)
+    with replay(run):
+        assert program() == found
+    assert asked == ["kettles"]
 
 
 def test_nothing_that_a_record_names_is_imported():

@@ -1,5 +1,6 @@
 """Requests, answers and bodies, in terms that belong to no HTTP client."""
 
+import builtins
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -11,8 +12,11 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from typing import Any, Literal, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+from ..support.errors import exception_like
 
 MAX_BODY_BYTES = 256 * 2**20
 WHOLE_BODIES = (bytes, str, bytearray, memoryview)
@@ -50,46 +54,46 @@ class Request(NamedTuple):
         return self.port or (443 if self.scheme in ("https", "wss") else 80)
 
 
-MakeError = Callable[[str], BaseException]
-
-
 class Answer(NamedTuple):
     """A reply that is given in the server's place.
 
     Attributes:
         status: 0 if the request is to fail before any reply.
-        failure: How it fails after the last chunk. Each client raises its own exception for that.
-        error_name, error_text: The exception that it once was, for a client that has that type.
+        failure: The type and the text of the error with which it fails after the last chunk.
         before_end: An async reader waits for this after the last chunk.
     """
 
     status: int
     headers: Mapping[str, str] = {}
     chunks: Sequence[bytes] = ()
-    failure: Literal["timeout", "connection"] | None = None
-    error_name: str = ""
-    error_text: str = ""
+    failure: tuple[str, str] | None = None
     before_end: Callable[[], Awaitable[None]] | None = None
 
-    def error(self, timeout: MakeError, broken: MakeError) -> BaseException:
-        return (timeout if self.failure == "timeout" else broken)(self.error_text)
+    def error(self, usual: type[Exception], *modules: ModuleType) -> Exception | None:
+        """The failure, as the class of that name in a client's modules, or else the usual one."""
+        if self.failure is None:
+            return None
+        name, text = self.failure
+        found = (vars(module).get(name) for module in (*modules, builtins))
+        base = next((c for c in found if isinstance(c, type) and issubclass(c, Exception)), usual)
+        return exception_like(base, base.__name__, text)
 
-    def raise_if_unanswered(self, timeout: MakeError, broken: MakeError) -> None:
-        if not self.status:
-            raise self.error(timeout, broken)
+    def raise_if_unanswered(self, error: Exception | None) -> None:
+        if error is not None and not self.status:
+            raise error
 
-    def body(self, timeout: MakeError, broken: MakeError) -> Iterator[bytes]:
+    def body(self, error: Exception | None) -> Iterator[bytes]:
         yield from self.chunks
-        if self.failure is not None:
-            raise self.error(timeout, broken)
+        if error is not None:
+            raise error
 
-    async def body_async(self, timeout: MakeError, broken: MakeError) -> AsyncGenerator[bytes]:
+    async def body_async(self, error: Exception | None) -> AsyncGenerator[bytes]:
         for chunk in self.chunks:
             yield chunk
         if self.before_end is not None:
             await self.before_end()
-        if self.failure is not None:
-            raise self.error(timeout, broken)
+        if error is not None:
+            raise error
 
 
 def header_of(headers: Any, name: str) -> str | None:

@@ -150,7 +150,8 @@ def _watch_closing(close: Function) -> Function:
 def _response(aiohttp: Any, request: Any, answer: Answer) -> Any:
     from multidict import CIMultiDict, CIMultiDictProxy
 
-    answer.raise_if_unanswered(aiohttp.SocketTimeoutError, aiohttp.ServerDisconnectedError)
+    error = answer.error(aiohttp.ClientPayloadError, aiohttp)
+    answer.raise_if_unanswered(error)
     loop = get_running_loop()
     response = request.response_class(
         request.method,
@@ -178,11 +179,9 @@ def _response(aiohttp: Any, request: Any, answer: Answer) -> Any:
             if answer.before_end is not None:
                 await answer.before_end()
         finally:
-            reader.set_exception(
-                answer.error(aiohttp.SocketTimeoutError, aiohttp.ClientPayloadError)
-            )
+            reader.set_exception(error)
 
-    if answer.failure is None:
+    if error is None:
         reader.feed_eof()
     else:  # later, since a reader that has failed gives none of what it holds
         response._failing = loop.create_task(fail())

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -122,14 +121,10 @@ class _AsyncCopy(_Copy):
 
 
 def _response(httpx: Any, request: Any, answer: Answer, body: Function) -> Any:
-    named = vars(httpx).get(answer.error_name)
-    is_known = isinstance(named, type) and issubclass(named, httpx.TransportError)
-    timeout, broken = (
-        partial(named if is_known else usual, request=request)
-        for usual in (httpx.ReadTimeout, httpx.ReadError)
-    )
-    answer.raise_if_unanswered(timeout, broken)
-    chunks = body(timeout, broken)
+    if error := answer.error(httpx.ReadError, httpx):
+        error.request = request  # type: ignore[attr-defined]
+    answer.raise_if_unanswered(error)
+    chunks = body(error)
     response = httpx.Response(
         answer.status, headers=answer.headers, content=chunks, request=request
     )

@@ -14,13 +14,14 @@ def watch(wire: Wire, lm15: ModuleType) -> None:
         return wire.open(_describe, _read_body, request, lambda data, _: data)
 
     def response(answer: Answer, cls: Any, body: Function, release: Function) -> Any:
-        answer.raise_if_unanswered(lm15.ReadTimeout, lm15.ReadError)
+        error = answer.error(lm15.ReadError, lm15)
+        answer.raise_if_unanswered(error)
         return cls(
             status=answer.status,
             reason="",
             headers=list(answer.headers.items()),
             http_version="HTTP/1.1",
-            chunks=body(lm15.ReadTimeout, lm15.ReadError),
+            chunks=body(error),
             release=release,
         )
 

@@ -1,5 +1,6 @@
 """urllib3, and so requests and botocore, at the place that each of its own retries passes."""
 
+import http.client
 from collections.abc import Iterator
 from io import BufferedReader, BytesIO, RawIOBase
 from types import ModuleType
@@ -162,15 +163,10 @@ def _watch_closing(close: Function) -> Function:
 
 
 def _response(urllib3: Any, outgoing: _Outgoing, answer: Answer, options: Any) -> Any:
-    def timeout(text: str) -> Any:
-        without_pool = text.rpartition("): ")[2]  # which the exception puts before it again
-        return urllib3.exceptions.ReadTimeoutError(outgoing.pool, outgoing.url, without_pool)
-
-    broken = urllib3.exceptions.ProtocolError
-    is_of_body = answer.error_name == broken.__name__  # which may be read before the status is seen
-    answer.raise_if_unanswered(timeout, broken if is_of_body else ConnectionResetError)
+    error = answer.error(urllib3.exceptions.ProtocolError, urllib3.exceptions, http.client)
+    answer.raise_if_unanswered(error)
     response = urllib3.HTTPResponse(
-        BufferedReader(_ChunkFile(answer.body(timeout, broken))),
+        BufferedReader(_ChunkFile(answer.body(error))),
         dict(answer.headers),
         answer.status,
         request_method=outgoing.method,
