@@ -112,9 +112,10 @@ class Answers:
 
     def totals(self, asked: Question) -> dict[str, Any]:
         store, query = self._store, self._query(asked.filter)
-        stats, flows = store.stats(query), store.flows(query.without_replays())
+        flows = store.flows(query)  # first, or a run that arrives now would pass for a replay
+        stats = store.stats(query)
         totals = totals_view(stats)
-        totals["replays"] = store.count(query) - flows.total()
+        totals["replays"] = max(flows.total() - stats.runs, 0)
         if len(flows) == 1 or not stats.errors:
             return {"stats": totals, "errors": error_rows((name, stats) for name in flows)}
         if len(flows) > MAX_FLOWS_WITH_ERRORS:
