@@ -178,6 +178,9 @@ def measure_reading(server, url):
     )
     peak = max(peak_megabytes(url, *command) for command in commands)
     print(f"  show, list and stats --by hold at most {peak:.0f} MB   target < 200")
+    began = time.perf_counter()
+    peak = peak_megabytes(url, "forget", "--trace-id", wanted.trace_id, "--yes")
+    print(f"  {'forget one run':26}{time.perf_counter() - began:6.2f} s, and {peak:.0f} MB")
 
 
 def main():

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from http.client import HTTPConnection
 from itertools import islice
 from urllib.parse import urlsplit
@@ -54,13 +55,18 @@ def awkward_run(chance, number):
     with state.step(f"n{name}"[:50]), state.step("chat"):
         state.annotate(model=f"m{text}"[:50], input_tokens=number, size=chance.choice(AWKWARD))
         state.capture(input=[{"role": "user", "content": text}])
+        state.log("gen_ai.evaluation.result")
     [run] = runs_of(state)
     shift = chance.randrange(200 * 86400) * 10**9
     steps = [
         structs.replace(s, start_ns=s.start_ns - shift, end_ns=s.end_ns - shift) for s in run.steps
     ]
     score = chance.choice([each for each in AWKWARD if isinstance(each, str | int | float)])
-    return structs.replace(run, steps=tuple(steps)), [new_score(run.trace_id, "s", score)]
+    scores = [new_score(run.trace_id, "s", score)] if number % 6 else []
+    if number % 3 == 0:  # a score that comes with the run, and that a given one replaces
+        logged = {"gen_ai.evaluation.name": "s", "gen_ai.evaluation.score.value": number}
+        run = structs.replace(run, logs=(structs.replace(run.logs[0], attributes=logged),))
+    return structs.replace(run, steps=tuple(steps)), scores
 
 
 @pytest.fixture
@@ -83,11 +89,14 @@ def test_any_names_and_values_give_the_answers_of_a_scan(url, tmp_path, clocks_t
     with open_store([url]) as store, open_store([tmp_path]) as files:
         assert store.add_runs(runs) == files.add_runs(runs) == 90
         scan, sizes = HeldRuns(load(tmp_path)), set()
+        assert all(run.scores for run in scan.runs())
         assert (store.stats(), store.fields()) == (scan.stats(), scan.fields())
         for field in ("tag.k", "score.s", "attribute.size", "name", "model", "tokens", "hour"):
             assert store.groups(Query(), field, "day") == scan.groups(Query(), field, "day"), field
             assert store.summaries(Query(), field) == scan.summaries(Query(), field), field
             assert store.values(field, limit=99) == scan.values(field, limit=99), field
+        lately = replace(Query.parse("score.s>=0"), since_ns=runs[45][0].root.start_ns)
+        assert store.groups(lately, "score.s") == scan.groups(lately, "score.s") != []
         for value in AWKWARD:
             field = chance.choice(["tag.k", "score.s", "attribute.size"])
             order = chance.choice(["!=", "<", "<=", ">", ">="])
@@ -179,6 +188,33 @@ def test_a_dataset_is_the_same_from_a_folder_the_database_and_a_cluster(folder, 
     with dask_client() as client:
         spread = written(copy, "spread", "--scheduler", client.scheduler.address)
     assert spread == written(copy, "here") == written(folder, "folder")
+
+
+def test_a_replay_is_stored_beside_its_run_and_is_erased_with_it(url, cli, tmp_path):
+    (tmp_path / "app.py").write_text("""
+from graphagent import step
+
+@step(operation="tool")
+def refund(order):
+    print("REFUNDED")
+    return order
+
+@step
+def answer(order):
+    return refund(order)
+
+if __name__ == "__main__":
+    with step("request", trace_id="r-17"):
+        answer("A17")
+""")
+    env = {"GRAPHAGENT_JOURNAL": url}
+    assert "REFUNDED" in cli("run", "--content", "app.py", env=env).stdout
+    for how in (["--call", "app:answer"], ["app.py"]):
+        said = cli("replay", "--trace-id", "r-17", *how, env=env).stdout
+        assert said.startswith("Replayed 1 run: no difference.")
+        assert "REFUNDED" not in said
+    assert graphagent("stats", url, "--json")["runs"] == 1
+    assert "Erased 3 runs" in graphagent("forget", url, "--trace-id", "r-17", "--yes")
 
 
 def test_follow_gives_each_run_once_as_it_ends(url):
