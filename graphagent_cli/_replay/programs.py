@@ -21,7 +21,7 @@ from graphagent_trace._query.fields import REPLAY_TAG
 from graphagent_trace._query.filters import EVERY_RUN, Query
 from graphagent_trace._replay.answering import Options
 from graphagent_trace._replay.block import Session, tracing
-from graphagent_trace._replay.calling import recorded_calls
+from graphagent_trace._replay.calling import recorded_calls, steps_of
 from graphagent_trace._replay.connections import Guard
 from graphagent_trace._replay.values import NotRestorable
 from graphagent_trace._store.store import Store
@@ -41,7 +41,8 @@ def replay_calls(
     # One loop serves all runs, since an async client is tied to the loop that first used it.
     with tracing(), closing(asyncio.Runner()) as loop:
         function = _imported(name, options)
-        for run in progress(runs, "Replaying", total=len(runs)):
+        # For one run there is no bar, which would draw over a debugger's prompt.
+        for run in progress(runs, "Replaying", total=len(runs)) if runs[1:] else runs:
             try:
                 if not has_content(run):
                     raise NotRestorable(NO_CONTENT)
@@ -58,6 +59,11 @@ def replay_calls(
                 _note_raised(session, error)
                 if len(runs) == 1:
                     _print_traceback(error)
+            if not steps_of(function, run) and _begins_otherwise(session):
+                summary.note(
+                    f"The input of {name} was guessed. Put @step on it and record again, so that "
+                    "it gets its own arguments."
+                )
             yield from summary.add(session)
     summary.require_some()
 
@@ -89,6 +95,15 @@ def replay_script(
         _note_raised(session, error)
         _print_traceback(error)
     yield from summary.add(session)
+
+
+def _begins_otherwise(session: Session) -> bool:
+    """Whether the runs part at the question, as they do if the function was given a wrong one."""
+    [(_, _, found)] = session.results
+    return any(
+        each.text.startswith("user message") or (each.kind == "input" and each.first)
+        for each in found[:1]
+    )
 
 
 def _chosen(store: Store, query: Query) -> list[Run]:

@@ -43,10 +43,11 @@ class _Money:
             self._is_estimated |= usage.estimated
             self._is_short |= usage.unpriced
 
-    def __str__(self) -> str:
+    def in_words(self, verb: str) -> str:
         if self._is_short and not self._dollars:
             return "cost unknown"
-        return "~" * self._is_estimated + dollars(self._dollars) + "+?" * self._is_short
+        amount = "~" * self._is_estimated + dollars(self._dollars) + "+?" * self._is_short
+        return f"{amount} {verb}"
 
 
 class Summary:
@@ -70,6 +71,9 @@ class Summary:
     def skip(self, run: Run, reason: str) -> None:
         self._skipped.setdefault(reason, []).append(run.id)
 
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
     def require_some(self) -> None:
         if not self._replayed:
             reason, runs = next(iter(self._skipped.items()))
@@ -82,7 +86,7 @@ class Summary:
         }
         self._notes |= dict.fromkeys(session.notes())
         if (stop := session.answers.stop) is not None and stop.is_a_change:
-            self._notes[f"Stopped: {stop.reason}."] = None
+            self.note(f"Stopped: {stop.reason}.")
         for original, run, found in session.results:
             new_id = None if run is None else run.id
             self._replayed.append(_Replayed(original.id, original.trace_id, new_id, found))
@@ -97,7 +101,7 @@ class Summary:
                 yield run
 
     def _add_spent(self, run: Run, session: Session) -> None:
-        usage = usage_of(run) if session.answers.sent else {}
+        usage = usage_of(run) if session.answers.has_sent else {}
         for step in run.steps:
             is_answered = REPLAYED in step.attributes
             if step.operation in ("tool", "retrieval") and (
@@ -171,8 +175,8 @@ class Summary:
     def _totals(self) -> Iterator[str]:
         saved, spent = self._saved, self._spent
         yield (
-            f"Model calls: {saved.calls:,} answered from the record ({saved} saved), "
-            f"{spent.calls:,} sent ({spent} spent)."
+            f"Model calls: {saved.calls:,} answered from the record ({saved.in_words('saved')}), "
+            f"{spent.calls:,} sent ({spent.in_words('spent')})."
         )
         if self._tools:
             answered, ran = self._tools[True], self._tools[False]

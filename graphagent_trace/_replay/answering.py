@@ -42,7 +42,7 @@ class Answers:
 
     Attributes:
         on_stop: Called once, if the replay is stopped.
-        sent: How many model calls went to a provider.
+        has_sent: Whether any model call went to a provider.
     """
 
     on_stop: Callable[[], None]
@@ -57,7 +57,7 @@ class Answers:
         }
         self.guard = Guard(options.allow, self._providers, self._is_sending_live)
         self.stop: Stop | None = None
-        self.sent = 0
+        self.has_sent = False
         self._live: WeakSet[RunningStep] = WeakSet()
         self._forced = _calls_at(record, options.start)
         self._layers: dict[str, set[str | None]] = {}
@@ -172,7 +172,7 @@ class Answers:
             recorded.is_answered = False
         call.step.fields["attributes"].pop(REPLAYED, None)
         self._live.add(call.step)
-        self.sent += not isinstance(call, Poll)
+        self.has_sent = True
 
     def _is_sending_live(self) -> bool:
         found = sending()
@@ -276,14 +276,14 @@ class Answers:
         *,
         is_a_change: bool = False,
     ) -> NoReturn:
+        if is_a_change and self._record.has_lost_content():
+            reason = "some of the record's content was not kept, so this call cannot be found"
+            is_a_change = False
         with self._lock:
             if self.stop is None:
                 step = step or current_step()
-                self.stop = (
-                    Stop(reason, None, None, recorded, is_a_change, time_ns())
-                    if step is None
-                    else Stop.at(step, reason, recorded, is_a_change=is_a_change)
-                )
+                run, now_ns = (step.run.id, step.run.now_ns()) if step else (None, time_ns())
+                self.stop = Stop(reason, run, recorded, is_a_change, now_ns)
                 self.order.close()
                 self.on_stop()
         raise Stopped(self.stop.reason)

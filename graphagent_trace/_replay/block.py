@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, Self, get_args
 
+import msgspec
+
 from graphagent import State
 from graphagent._adapting import finish_runs, open_root
 
@@ -101,6 +103,7 @@ class Session:
         self.answers = Answers(self.record, options)
         self.results: list[Result] = []
         self._entries: list[Any] = []
+        self._messages: dict[bytes, Any] = {}
 
     def __enter__(self) -> Self:
         if Wire.answerer is not None:
@@ -132,7 +135,7 @@ class Session:
             finish_runs(self)
         stop = self.answers.stop
         runs = join_calls(Run.from_entries(self._entries))
-        self._entries = []
+        self._entries, self._messages = [], {}
         own_error = error if stop is None and isinstance(error, Exception) else None
         self.results = results_of(self.record, runs, stop, own_error)
         return stop is not None and not isinstance(error, KeyboardInterrupt)
@@ -143,7 +146,16 @@ class Session:
         self.answers.before_step(metadata["node"])
 
     def on_entry(self, state: State, entry: Any) -> None:
-        self._entries.append(entry)
+        time, text, metadata = entry
+        if isinstance(asked := metadata.get("input"), dict):
+            metadata = metadata | {"input": {k: self._shared(v) for k, v in asked.items()}}
+        self._entries.append((time, text, metadata))
+
+    def _shared(self, items: Any) -> Any:
+        """Each call repeats the earlier messages. As in a loaded run, they become one object."""
+        if not isinstance(items, list):
+            return items
+        return [self._messages.setdefault(msgspec.json.encode(item), item) for item in items]
 
     def notes(self) -> list[str]:
         """What may explain a difference, or hide one."""

@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 def recorded_calls(function: Function, run: Run) -> list[inspect.BoundArguments]:
     """Its own, if it was a step, or else one with the outermost input. Raises `NotRestorable`."""
     try:
-        if steps := _steps_of(function, run):
+        if steps := steps_of(function, run):
             return [_by_name(function, step, step.input or {}) for step in steps]
         return [_with_outermost_input(function, run)]
     except TypeError as error:
@@ -34,7 +34,7 @@ def recorded_calls(function: Function, run: Run) -> list[inspect.BoundArguments]
         ) from None
 
 
-def _steps_of(function: Function, run: Run) -> list[Step]:
+def steps_of(function: Function, run: Run) -> list[Step]:
     """The outermost ones. Its module may have been the main one then."""
     name = getattr(function, "__qualname__", "")
     names = {f"{module}.{name}" for module in (getattr(function, "__module__", ""), "__main__")}
@@ -100,6 +100,8 @@ def _with_outermost_input(function: Function, run: Run) -> inspect.BoundArgument
             return _by_name(function, step, named)
     if has_names and len(given) == 1 and annotation is not dict:
         [given] = given.values()
+    if annotation is str and not isinstance(given, str):  # a framework has wrapped the question
+        given = next(filter(None, map(_question_in, run.steps)), given)
     if isinstance(given, str) and len(fields := _required_fields(annotation)) == 1:
         return signature.bind(annotation(**{fields[0]: given}))  # such as a request's body
     return signature.bind(deepcopy(given))
@@ -114,12 +116,19 @@ def _outermost_input(run: Run) -> tuple[Step, Any]:
             return step, _first_state(run)
         if not is_model_call(step.attributes):
             return step, step.input
-        if (call := read_call(step)) is None:  # of embeddings
-            return step, field(step.input, "input", "prompt") or step.input
-        for said in reversed(call.prompt):
-            if said["role"] == "user":
-                return step, "".join(part["content"] for part in parts_of(said, "text"))
+        if question := _question_in(step):
+            return step, question
     raise NotRestorable("no input was recorded")
+
+
+def _question_in(step: Step) -> Any:
+    """A model call's last user message, or the text that it was to embed."""
+    if not is_model_call(step.attributes):
+        return None
+    if (call := read_call(step)) is None:
+        return field(step.input, "input", "prompt")
+    last = [said for said in call.prompt if said["role"] == "user"][-1:]
+    return "".join(part["content"] for said in last for part in parts_of(said, "text"))
 
 
 def _first_state(run: Run) -> dict[str, Any]:

@@ -24,7 +24,9 @@ _is_replaying = ContextVar("graphagent.replaying", default=False)
 
 
 class Guard(Patcher):
-    """Args:
+    """Checks each connection from `install` until `undo`.
+
+    Args:
         allow: Hosts, each perhaps with a port or a ``*``, and the paths of Unix sockets.
         providers: Hosts that may be looked up, since live calls go there.
         is_live_call: Whether the caller is sending a model call that may go to its provider.
@@ -47,11 +49,9 @@ class Guard(Patcher):
         self.wrap(socket, "getaddrinfo", self._look_up)
         for name in ("connect", "connect_ex", "sendto"):
             self.wrap(socket.socket, name, self._connect)
-        for owner, name in (
-            *((socket.socket, name) for name in ("send", "sendall")),
-            (ssl.SSLSocket, "send"),
-        ):
-            self.wrap(owner, name, self._send)
+        for name in {"send", "sendall", "sendmsg"}.intersection(dir(socket.socket)):
+            self.wrap(socket.socket, name, self._send)
+        self.wrap(ssl.SSLSocket, "send", self._send)
         self.wrap(socket.socket, "accept", self._accept)
         self.on_stop(when_imported("uvloop", self._guard_uvloop))
         _is_replaying.set(True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from graphagent._adapting import RunningStep, plain_content
+from graphagent._adapting import CONTENT_SHED, RunningStep, plain_content
 
 from .._analysis.compare.exchanges import Exchanges, Request, texts_in
 from .._analysis.compare.volatile import UUID, Normalizer
@@ -172,6 +172,9 @@ class Record:
         """The tools that the recorded replies asked for."""
         replies = (call.step.output for call in self.calls if call.is_of_model)
         return {name for reply in replies for name in names_asked_by(reply)}
+
+    def has_lost_content(self) -> bool:
+        return any(CONTENT_SHED in step.attributes for run in self.runs for step in run.steps)
 
     def handoffs(self) -> set[str]:
         """The tools by which the OpenAI Agents SDK only went on to another agent."""

@@ -8,8 +8,6 @@ from contextlib import ExitStack, suppress
 from time import sleep
 from typing import NamedTuple
 
-from graphagent._adapting import RunningStep
-
 from .record import Recorded
 
 PATIENCE_SECONDS = 2
@@ -23,34 +21,23 @@ class Stop(NamedTuple):
     """Why a replay ended early.
 
     Attributes:
-        run, step: The ids of the new step at which it did, if there is one.
+        run: The id of the new run in which it did, if there is one.
         recorded: The call at whose place it did.
         is_a_change: Whether the step's own differences say why.
     """
 
     reason: str
     run: str | None
-    step: int | None
     recorded: Recorded | None
     is_a_change: bool
     time_ns: int
 
-    @classmethod
-    def at(
-        cls, step: RunningStep, reason: str, recorded: Recorded | None, *, is_a_change: bool
-    ) -> "Stop":
-        return cls(reason, step.run.id, step.id, recorded, is_a_change, step.run.now_ns())
-
 
 class Interrupter:
-    """`Stopped` may end only a worker, for which the rest of the program then waits for ever.
-
-    Attributes:
-        has_cancelled: Whether it cancelled the task that made it.
-    """
+    """`Stopped` may end only a worker, for which the rest of the program then waits for ever."""
 
     def __init__(self, undo: ExitStack) -> None:
-        self._is_on, self.has_cancelled = True, False
+        self._is_on, self._has_cancelled = True, False
         self._thread: int | None = None
         self._task: asyncio.Task[object] | None = None
         with suppress(RuntimeError):
@@ -67,7 +54,7 @@ class Interrupter:
 
     def close(self) -> None:
         self._is_on = False
-        if self.has_cancelled and self._task is not None:
+        if self._has_cancelled and self._task is not None:
             self._task.uncancel()
 
     def _keep_interrupting(self) -> None:
@@ -79,8 +66,8 @@ class Interrupter:
                     self._task.get_loop().call_soon_threadsafe(self._cancel, self._task)
 
     def _cancel(self, task: "asyncio.Task[object]") -> None:
-        if self._is_on and not self.has_cancelled:
-            self.has_cancelled = task.cancel()
+        if self._is_on and not self._has_cancelled:
+            self._has_cancelled = task.cancel()
 
     def _raise(self, *_: object) -> None:
         if self._is_on:

@@ -152,6 +152,56 @@ def test_a_clickhouse_journal_is_a_source_and_keeps_the_new_runs(replay, cli, tm
     assert len(json.loads(cli("list", url, "--json").stdout)) == 9
 
 
+FUNCTIONS = """
+import asyncio, dataclasses, app
+from graphagent import Flow, Node, State, step
+
+@dataclasses.dataclass
+class Ticket:
+    text: str
+
+@step
+async def own_step(ticket: Ticket, *more, polite=False):
+    yield app.answer(f"{ticket.text} {more} {polite}")
+
+async def reply(state):
+    return bool(app.answer(state["text"] + state["end"]))
+
+async def by_keys(text, end):
+    await Flow([Node("reply", reply)]).run("reply", State({"text": text, "end": end}))
+
+def rewriting(question):
+    return app.answer(f"The customer says: {question}")
+
+def needing_more(question, user): ...
+
+async def main():
+    with step("request", trace_id="own_step"):
+        [_ async for _ in own_step(Ticket("Hi"), 1, 2, polite=True)]
+    with step("request", trace_id="by_keys"):
+        await by_keys("Hi", "!")
+    with step("request", trace_id="rewriting"):
+        rewriting("Hi")
+
+if __name__ == "__main__":
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.real
+def test_what_a_function_is_given(replay, cli, model, tmp_path):
+    (tmp_path / "functions.py").write_text(FUNCTIONS)
+    assert cli("run", "--content", "functions.py", env=model.env).returncode == 0
+
+    def call(name, trace_id=None, status=0):
+        return replay("--trace-id", trace_id or name, "--call", f"functions:{name}", status=status)
+
+    assert "Returned: ['Done: Hi (1, 2) True']" in call("own_step")
+    assert "no difference" in call("by_keys")
+    assert "The input of functions:rewriting was guessed" in call("rewriting", status=3)
+    assert "missing a required argument: 'user'" in call("needing_more", "rewriting", status=1)
+
+
 SERVICE = """
 import json, sys
 from fastapi import FastAPI

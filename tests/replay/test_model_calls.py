@@ -324,6 +324,16 @@ def test_a_credential_in_a_prompt_makes_no_difference(model):
         say(model, text)
 
 
+def test_a_call_whose_content_was_shed_stops_and_says_so(model):
+    run, _ = record(say, model, "hello")
+    root, call = run.steps
+    shed = replace(
+        call, input=None, output=None, attributes=call.attributes | {"content.shed": True}
+    )
+    with pytest.raises(ReplayError, match="not kept"), replay(replace(run, steps=(root, shed))):
+        say(model, "hello")
+
+
 def test_a_run_with_no_content_is_refused(model):
     with recording() as recorded:
         say(model, "hello")

@@ -48,6 +48,7 @@ class Exchanges:
     def __init__(self, normalizer: Normalizer) -> None:
         self._normalized = normalizer.normalized
         self._said: dict[int, tuple[Message, Said]] = {}
+        self._latest_tools: tuple[object, Hashable] = None, None
 
     def request(self, step: Step, call: Call | None) -> Request:
         settings = {
@@ -64,9 +65,11 @@ class Exchanges:
             return Request(self._normalized(settings) if settings else None, input=given)
         if call.output_schema:
             settings["output_schema"] = call.output_schema
-        tools = {str(tool.get("name") or tool.get("type")): tool for tool in call.tools}
+        if call.tools != self._latest_tools[0]:  # most calls offer the same as the one before
+            by_name = {str(tool.get("name") or tool.get("type")): tool for tool in call.tools}
+            self._latest_tools = call.tools, self._normalized(by_name)
         messages = tuple(map(self._message, call.prompt))
-        return Request(self._normalized(settings), self._normalized(tools), messages)
+        return Request(self._normalized(settings), self._latest_tools[1], messages)
 
     def answer(self, step: Step, call: Call | None) -> Hashable:
         if call is not None:
