@@ -93,9 +93,14 @@ def test_a_run_comes_back_from_jaeger_by_our_trace_id(jaeger, sent, cli, read):
 
 
 def test_a_run_that_goes_in_comes_back_equal(jaeger):
+    def untimed(step):
+        resource = ("telemetry.", "service.")  # which the Thrift exporter copies to each span
+        own = {key: value for key, value in step.attributes.items() if not key.startswith(resource)}
+        return structs.replace(step, start_ns=0, end_ns=0, service=None, attributes=own)
+
     def without_times(run):
-        untimed = (structs.replace(s, start_ns=0, end_ns=0, service=None) for s in run.steps)
-        return structs.asdict(structs.replace(run, steps=list(map(structs.asdict, untimed))))
+        steps = [structs.asdict(untimed(step)) for step in run.steps]
+        return structs.asdict(structs.replace(run, steps=steps))
 
     state = State(trace_id="equal", tags={"user.id": "u1", "version": 2}, content=True)
     with jaeger.exporter() as exporter, subscribe(exporter):
