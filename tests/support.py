@@ -1,9 +1,11 @@
 """What many tests share."""
 
+import itertools
 import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from graphagent import Node
@@ -39,7 +41,13 @@ def run_command(*args, **options):
     return run_python("-m", "graphagent_cli", *args, **options)
 
 
+# Below those that the system hands out, so that no connection takes one before its server does.
+# Each process of the tests has its own stretch of them.
+_ports = itertools.count(10_000 + os.getpid() % 100 * 200)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_ports)))
+            return port
