@@ -23,7 +23,7 @@ from .._model.wording import printable
 from .._query.fields import REPLAY_TAG
 from .answering import Answers, Options
 from .record import Record
-from .results import Result, results_of, without_other_services
+from .results import Result, part_to_repeat, results_of
 from .stopping import Interrupter
 
 Changed = Literal["stop", "keep", "live"]
@@ -99,7 +99,7 @@ class Session:
                 "`graphagent run --content` or instrument(observers=[journal], content=True)"
             )
         self.options = options
-        self.record = Record(list(map(without_other_services, runs)), options.run_tools)
+        self.record = Record(list(map(part_to_repeat, runs)), options.run_tools)
         self.answers = Answers(self.record, options)
         self.results: list[Result] = []
         self._entries: list[Any] = []

@@ -19,7 +19,7 @@ from .._model.joined import CALLED_RUN
 from .._model.redaction import Redactor
 from .._model.run import Run, Step
 from .._query.fields import REPLAY_TAG
-from .._schema.genai import API, TOOL_SEEN_BY
+from .._schema.genai import API, HOST, TOOL_SEEN_BY
 from .record import Record
 from .stopping import Stop
 
@@ -34,12 +34,16 @@ class Result(NamedTuple):
     differences: list[Difference]
 
 
-def without_other_services(run: Run) -> Run:
-    """What a server did for one of its requests is not the program's to do again."""
+def part_to_repeat(run: Run) -> Run:
+    """Without what servers did for its requests, and the polls that found a call still running."""
+    calls = (s for s in run.steps if API in s.attributes and isinstance(s.input, dict))
+    polled = {f"GET {s.attributes.get(HOST)}" for s in calls if s.input.get("background")}
     kept: dict[int | None, Step] = {}
     for step in run.steps:
         is_served = CALLED_RUN in step.attributes and step.attributes.get("span.kind") == "server"
-        if not is_served and (step.parent is None or step.parent in kept):
+        if step.parent is None or (
+            step.parent in kept and not is_served and step.node not in polled
+        ):
             kept[step.id] = step
     is_whole = len(kept) == len(run.steps) or run.partial
     return run if is_whole else replace(run, steps=tuple(kept.values()))

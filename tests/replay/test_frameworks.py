@@ -7,8 +7,10 @@ from typing import Annotated, TypedDict
 
 import pytest
 
+from exchanges import response
 from graphagent import step
 from graphagent_trace import ReplayError, replay
+from http_server import Canned, Server, encoded
 from replaying import firsts, record
 from scripted_model import Reply, ScriptedModel
 
@@ -175,6 +177,25 @@ def test_a_clients_own_retries_and_its_parsed_output():
         with replay(run) as again:
             assert program() == 3
     assert [(each.status, each.attempt) for each in again.run.steps[1:]] == [("ERR", 1), ("OK", 2)]
+
+
+def test_a_background_call_is_done_at_its_first_poll():
+    @step
+    def program():
+        openai = pytest.importorskip("openai")
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+        reply = client.responses.create(model="gpt-5", input="Well?", background=True)
+        while reply.status == "queued":
+            reply = client.responses.retrieve(reply.id)
+        return reply.output_text
+
+    bodies = *[response(id="resp_1", status="queued")] * 3, response("Done.", id="resp_1")
+    headers = {"content-type": "application/json"}
+    with Server(*(Canned(encoded(body), headers=headers) for body in bodies)) as server:
+        run, _ = record(program)
+        with replay(run):
+            assert program() == "Done."
+    assert len(server.received) == 4
 
 
 @pytest.mark.parametrize("is_async", [False, True])
