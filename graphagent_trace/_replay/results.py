@@ -41,9 +41,8 @@ def part_to_repeat(run: Run) -> Run:
     kept: dict[int | None, Step] = {}
     for step in run.steps:
         is_served = CALLED_RUN in step.attributes and step.attributes.get("span.kind") == "server"
-        if step.parent is None or (
-            step.parent in kept and not is_served and step.node not in polled
-        ):
+        is_own = not is_served and step.node not in polled
+        if step.parent is None or (step.parent in kept and is_own):
             kept[step.id] = step
     is_whole = len(kept) == len(run.steps) or run.partial
     return run if is_whole else replace(run, steps=tuple(kept.values()))

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from clickhouse_server import new_database
 from graphagent_trace import load
 from scripted_model import Reply, ScriptedModel
 from support import run_command
@@ -140,10 +141,14 @@ def test_bad_input_gets_a_clear_error(replay, args, status, message):
     assert "Traceback" not in printed
 
 
+@pytest.fixture
+def url():
+    with new_database() as url:
+        yield url
+
+
 @pytest.mark.real
-def test_a_clickhouse_journal_is_a_source_and_keeps_the_new_runs(replay, cli, tmp_path):
-    pytest.importorskip("chdb")
-    url = f"chdb://{tmp_path}/database"
+def test_a_clickhouse_journal_is_a_source_and_keeps_the_new_runs(replay, cli, url):
     assert cli("send", "--journal", url).returncode == 0
     for program in (("--call", "app:answer"), ("--since", "1d", "app.py")):
         assert "Replayed 3 runs: no difference." in replay(
