@@ -194,7 +194,7 @@ REFUSED = {
     r":\d\d: Input data was truncated": jaeger(*SPANS)[:500],
     r":1: .*UTF-8": otlp(*SPANS).encode("latin-1"),
     r":2: not UTF-8": table(*SPANS).encode("latin-1"),
-    r":1: JSON is nested too deeply": "[" * 100_000,
+    r":1: JSON is nested too deeply": "[" * 2_000_000,
     r":2: the span 'b' has no span id": otlp() + otlp(otlp_span(SPANS[1]) | {"spanId": ""}),
     r":1: the span 'b' has no trace id": otlp(otlp_span(SPANS[1]) | {"traceId": "0" * 32}),
     r":1: .*no start time": otlp(otlp_span(SPANS[1]) | {"startTimeUnixNano": None}),
