@@ -217,6 +217,14 @@ if __name__ == "__main__":
     assert "Erased 3 runs" in graphagent("forget", url, "--trace-id", "r-17", "--yes")
 
 
+def test_the_guides_sql_gives_each_users_cost(copy, folder):
+    guide = (ROOT / "docs/scale.md").read_text("utf-8")
+    rows = [row.split("\t") for row in sql(copy, guide.partition("```sql")[2].partition("```")[0])]
+    found = sum(float(dollars) for _, user, dollars in rows if user == "u1" and dollars != "\\N")
+    expected = graphagent("stats", folder, "--tag", "user.id=u1", "--json")["cost_usd"]
+    assert found == pytest.approx(expected) != 0
+
+
 def test_follow_gives_each_run_once_as_it_ends(url):
     record_tickets(url, [{"trace_id": "first"}])
     runs = load(url, follow=True)

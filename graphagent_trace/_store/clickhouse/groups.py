@@ -10,7 +10,7 @@ from msgspec import structs
 from ..._analysis.tallies import MOST_LISTED, Latency, ScoreStats
 from ..._analysis.usage.spend import Calls, spend_of
 from ..._analysis.usage.steps import UNNAMED_MODEL
-from ..._query.fields import SCORE, Value, text_of
+from ..._query.fields import SCORE, TAG, Value, text_of
 from ..._query.groups import RunGroup, in_order
 from .rows import value_from
 from .sql import Selection
@@ -20,7 +20,7 @@ _SHARES = 0.5, 0.95, 0.99
 _FEW_SCORES = 100
 
 # 2 and 2.0 are one group, which is named as its first run has it.
-_KEY = f"(v.1, if(v.1 = {NUMBER} AND endsWith(v.2, '.0'), left(v.2, -2), v.2))"
+_KEY = f"({{v}}.1, if(v.1 = {NUMBER} AND endsWith(v.2, '.0'), left(v.2, -2), v.2))"
 
 
 def groups_of(chosen: Selection, field: str, trend: str | None) -> list[RunGroup]:
@@ -33,18 +33,21 @@ def groups_of(chosen: Selection, field: str, trend: str | None) -> list[RunGroup
         names = f"arrayMap(x -> normalizeUTF8NFC({name}), {column})"
         values = f"arrayDistinct(arrayConcat({values}, arrayMap(x -> ({TEXT}, x), {names})))"
         calls = {c: f"arrayFilter((x, n) -> n = v.2, {all_}, {names})" for c, all_ in calls.items()}
-    join += f" LEFT ARRAY JOIN {values} AS v"
+    if field.startswith(TAG) and field.isascii():  # one value at most, and a join copies rows
+        key = _KEY.format(v=f"({values}[1] AS v)")
+    else:
+        key, join = _KEY.format(v="v"), f"{join} LEFT ARRAY JOIN {values} AS v"
 
     trends = defaultdict(list)
     if trend is not None:
-        periods = _groups(chosen, f"({_KEY}, {chosen.period(trend)})", join, calls)
-        for ((*key,), period), _, group in sorted(periods, key=lambda found: found[0][1]):
-            trends[tuple(key)].append(structs.replace(group, value=period))
+        periods = _groups(chosen, f"({key}, {chosen.period(trend)})", join, calls)
+        for (own_key, period), _, group in sorted(periods, key=lambda found: found[0][1]):
+            trends[tuple(own_key)].append(structs.replace(group, value=period))
     groups: dict[Value | None, RunGroup] = {}
-    for key, text, group in _groups(chosen, _KEY, join, calls):
-        value = value_from(key[0], text) if key[0] else None
+    for own_key, text, group in _groups(chosen, key, join, calls):
+        value = value_from(own_key[0], text) if own_key[0] else None
         shown = None if value is None else text_of(value)
-        groups[value] = structs.replace(group, value=shown, trend=tuple(trends[tuple(key)]))
+        groups[value] = structs.replace(group, value=shown, trend=tuple(trends[tuple(own_key)]))
     return in_order(groups, field)
 
 
