@@ -50,7 +50,7 @@ class _Commands(click.Group):
         except click.UsageError as error:  # which may quote a URL that was given in a wrong place
             if "://" not in (message := error.format_message()):
                 raise
-            from graphagent_trace._schema.credentials import hide_credentials
+            from graphagent_trace._schema import hide_credentials
 
             raise click.UsageError(hide_credentials(message), error.ctx) from None
         except BrokenPipeError:

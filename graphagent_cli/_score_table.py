@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from graphagent_trace._journal.scores import Score, ScoreValue, new_score, typed_score
+from graphagent_trace._journal import Score, ScoreValue, new_score, typed_score
 
 from ._words import counted
 

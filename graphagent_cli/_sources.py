@@ -16,9 +16,9 @@ from ._defaults import default_journal
 from ._terminal import printable, progress, progress_bar
 
 if TYPE_CHECKING:
-    from graphagent_trace._analysis.usage.prices import Prices
-    from graphagent_trace._query.conditions import Condition
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._analysis import Prices
+    from graphagent_trace._query import Condition
+    from graphagent_trace._store import Store
 
 Command = Callable[..., None]
 
@@ -27,8 +27,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 def store_of(sources: Sequence[str], prices: Prices | None = None) -> Store:
     """A store that shows its progress, and is closed when the command ends."""
-    from graphagent_trace._store.sources import open_store
-    from graphagent_trace._store.store import StoreOptions
+    from graphagent_trace._store import StoreOptions, open_store
 
     reading, indexing = partial(progress, label="Reading runs"), partial(progress_bar, "Indexing")
     store = open_store(sources, StoreOptions(prices, reading=reading, indexing=indexing))
@@ -61,14 +60,13 @@ def _parsed_by(parse: Callable[[str], object]) -> Callable[..., object]:
 
 
 def _parse_condition(text: str) -> Condition:
-    from graphagent_trace._query.conditions import Condition
+    from graphagent_trace._query import Condition
 
     return Condition.parse(text)
 
 
 def _parse_tag(text: str) -> Condition:
-    from graphagent_trace._query.conditions import Condition
-    from graphagent_trace._query.fields import TAG
+    from graphagent_trace._query import TAG, Condition
 
     key, equals, value = text.partition("=")
     if not (key and equals):
@@ -77,7 +75,7 @@ def _parse_tag(text: str) -> Condition:
 
 
 def _parse_field(text: str) -> str:
-    from graphagent_trace._query.fields import checked_field
+    from graphagent_trace._query import checked_field
 
     return checked_field(text)
 
@@ -148,8 +146,8 @@ def filters(command: Command) -> Command:
     @prices_option
     @wraps(command)
     def with_store(sources: tuple[str, ...] = (), **options: Any) -> None:
-        from graphagent_trace._analysis.usage.prices import Prices
-        from graphagent_trace._query.filters import Query
+        from graphagent_trace._analysis import Prices
+        from graphagent_trace._query import Query
 
         take = options.pop
         failed = [_parse_condition("failed=true")] if take("failed") else []

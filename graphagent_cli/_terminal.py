@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from graphagent_trace._model.wording import format_duration
-from graphagent_trace._model.wording import printable as printable
+from graphagent_trace._model import format_duration
+from graphagent_trace._model import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from graphagent_trace._model.wording import counted as counted
+from graphagent_trace._model import counted as counted
 
 from ._terminal import duration, printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Advice, Step
-    from graphagent_trace._analysis.usage.spend import Spend
+    from graphagent_trace._analysis import Spend
 
 STATUS_COLOURS = {
     "OK": "green",

@@ -10,10 +10,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from graphagent_trace._journal.scores import Score, new_score
-from graphagent_trace._model.redaction import Redact
-from graphagent_trace._schema.credentials import CredentialFilter, hide_credentials
-from graphagent_trace._store.urls import database_url
+from graphagent_trace._journal import Score, new_score
+from graphagent_trace._model import Redact
+from graphagent_trace._schema import CredentialFilter, hide_credentials
+from graphagent_trace._store import database_url
 
 from ._delivery.destination import Destination
 from ._delivery.ledger import Ledger

@@ -14,19 +14,33 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from graphagent_trace._journal.lines import MAX_LINE_BYTES, fitting_line, own_header_line
-from graphagent_trace._journal.retention import DAY_SECONDS
-from graphagent_trace._journal.scores import Score
-from graphagent_trace._journal.values import ValueWriter
-from graphagent_trace._query.matching import texts_in
-from graphagent_trace._schema.text import folded
-from graphagent_trace._store.clickhouse.database import Address as Address
-from graphagent_trace._store.clickhouse.database import Database, Unavailable
-from graphagent_trace._store.clickhouse.removal import remove_days_before
-from graphagent_trace._store.clickhouse.rows import Row, RunKey, record_row, run_in, run_rows
-from graphagent_trace._store.clickhouse.runs import append_scores, held_runs, records_of
-from graphagent_trace._store.clickhouse.tables import RECORDS, RUNS
-from graphagent_trace._store.store import StoreError
+from graphagent_trace._journal import (
+    DAY_SECONDS,
+    MAX_LINE_BYTES,
+    Score,
+    ValueWriter,
+    fitting_line,
+    own_header_line,
+)
+from graphagent_trace._query import texts_in
+from graphagent_trace._schema import folded
+from graphagent_trace._store import (
+    RECORDS,
+    RUNS,
+    Database,
+    Row,
+    RunKey,
+    StoreError,
+    Unavailable,
+    append_scores,
+    held_runs,
+    record_row,
+    records_of,
+    remove_days_before,
+    run_in,
+    run_rows,
+)
+from graphagent_trace._store import Address as Address
 
 from ._delivery.ledger import Ledger
 from ._delivery.records import (

@@ -3,10 +3,15 @@
 import math
 from pathlib import Path
 
-from graphagent_trace._journal.lines import MAX_LINE_BYTES, fitting_line, own_header_line
-from graphagent_trace._journal.rotation import RotatingFiles
-from graphagent_trace._journal.scores import Score, append_scores
-from graphagent_trace._journal.values import ValueWriter
+from graphagent_trace._journal import (
+    MAX_LINE_BYTES,
+    RotatingFiles,
+    Score,
+    ValueWriter,
+    append_scores,
+    fitting_line,
+    own_header_line,
+)
 
 from ._delivery.ledger import Ledger
 from ._delivery.records import (

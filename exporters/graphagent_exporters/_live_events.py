@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from graphagent import State
 from graphagent._adapting import without_quoted_input
-from graphagent_trace._schema.credentials import hide_credentials
+from graphagent_trace._schema import hide_credentials
 
 from ._delivery.records import split_off_content
 

@@ -13,8 +13,8 @@ from .._words import counted, saving_in_words
 
 if TYPE_CHECKING:
     from graphagent_trace import Advice
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 @click.command()
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 @json_option
 def command(store: Store, query: Query, limit: int, as_json: bool) -> None:
     """Say what to change, and what that would save."""
-    from graphagent_trace._analysis.advice import advice
-    from graphagent_trace._analysis.unseen import unseen_by_advice
-    from graphagent_trace._store.joined import joined_sample
+    from graphagent_trace import advice
+    from graphagent_trace._analysis import unseen_by_advice
+    from graphagent_trace._store import joined_sample
 
     runs, sampled = joined_sample(store, query)
     if not runs:

@@ -11,8 +11,8 @@ from .._sources import reads_runs
 from .._terminal import console, json_option, print_json, printable, table
 
 if TYPE_CHECKING:
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 SUSPECTS_SHOWN = 5
 RUNS_SHOWN = 20

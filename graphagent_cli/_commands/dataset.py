@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from graphagent_trace import Run
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._query.matching import RunMatcher
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query, RunMatcher
+    from graphagent_trace._store import Store
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 _SKIPPED = {
@@ -66,8 +65,8 @@ def command(store: Store, query: Query, output: str, as_json: bool, **options: A
     if options["val"] + options["test"] >= 1:
         raise click.UsageError("--val and --test leave nothing to train on")
     from graphagent_exporters import write_dataset
-    from graphagent_exporters._dataset.spool import InDatabase
-    from graphagent_trace._query.matching import RunMatcher
+    from graphagent_exporters._dataset import InDatabase
+    from graphagent_trace._query import RunMatcher
 
     query = query.without_replays()
     # Sources are handed over unread, so that a cluster's workers can share the reading.

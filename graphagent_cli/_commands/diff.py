@@ -19,9 +19,9 @@ from .._words import counted, dollars, outcome, usage_in_words
 
 if TYPE_CHECKING:
     from graphagent_trace import Change, Diff, Run
-    from graphagent_trace._analysis.compare.measures import Side
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._analysis import Side
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 REGRESSION_STATUS = 3
 _MOST_JOINED = 200  # a side of more runs is no single trace
@@ -43,8 +43,8 @@ class Gate(NamedTuple):
 
     def doubt(self, side: Side) -> str | None:
         """Why a side's runs could not trip it, whatever had happened."""
-        from graphagent_trace._analysis.compare.diff import FEWEST_RUNS
-        from graphagent_trace._query.fields import nearest
+        from graphagent_trace._analysis import FEWEST_RUNS
+        from graphagent_trace._query import nearest
 
         if self.score is not None:
             if side.scored[self.score] >= FEWEST_RUNS:
@@ -113,7 +113,7 @@ def command(
 
     BEFORE and AFTER are each a file or folder, a tag such as version=2, a trace id or a run id.
     """
-    from graphagent_trace._analysis.compare.diff import compare_sides
+    from graphagent_trace._analysis import compare_sides
 
     with _noting_skipped_input() as skipped:
         (first, olds), (second, news) = (_side(store, query, side) for side in (before, after))
@@ -144,7 +144,7 @@ def command(
 @contextmanager
 def _noting_skipped_input() -> Iterator[list[str]]:
     """Shows each such warning once, even where warnings are turned off."""
-    from graphagent_trace._readers.files import SkippedInputWarning
+    from graphagent_trace._readers import SkippedInputWarning
 
     skipped: list[str] = []
     show = warnings.showwarning
@@ -163,7 +163,7 @@ def _noting_skipped_input() -> Iterator[list[str]]:
 def _side(store: Store, query: Query, side: str) -> tuple[Run | None, Iterable[Run]]:
     """A side's runs; and its only one, with those that it called, if it has no other."""
     from graphagent_trace import join_calls
-    from graphagent_trace._store.joined import joined_run
+    from graphagent_trace._store import joined_run
 
     named = _is_source(side)
     runs = _runs(store, query, side)
@@ -174,7 +174,7 @@ def _side(store: Store, query: Query, side: str) -> tuple[Run | None, Iterable[R
 
 
 def _is_source(side: str) -> bool:
-    from graphagent_trace._store.urls import DATABASE_SCHEMES, scheme_of
+    from graphagent_trace._store import DATABASE_SCHEMES, scheme_of
 
     return scheme_of(side) in DATABASE_SCHEMES or Path(side).exists()
 
@@ -183,9 +183,8 @@ def _show_two_runs(before: Run, after: Run, found: Diff, limit: int, *, as_json:
     from msgspec.structs import asdict
 
     from graphagent_trace import differences
-    from graphagent_trace._analysis.unseen import has_content
-    from graphagent_trace._analysis.usage.spend import calls_of, spend_of
-    from graphagent_trace._model.redaction import without_credentials
+    from graphagent_trace._analysis import calls_of, has_content, spend_of
+    from graphagent_trace._model import without_credentials
 
     from .._show.differences import difference_as_json, difference_lines
 
@@ -205,10 +204,7 @@ def _show_two_runs(before: Run, after: Run, found: Diff, limit: int, *, as_json:
 
 
 def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
-    from graphagent_trace._query.conditions import Condition
-    from graphagent_trace._query.fields import TAG
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._query.matching import RunMatcher
+    from graphagent_trace._query import TAG, Condition, Query, RunMatcher
 
     if _is_source(side):
         yield from store_of([side], store.options.prices).matching(query)
@@ -238,7 +234,7 @@ def _runs(store: Store, query: Query, side: str) -> Iterator[Run]:
 
 def _asked_for(store: Store, query: Query, meanings: list[Query]) -> Iterator[Run]:
     """A database finds the runs of each meaning without reading the others."""
-    from graphagent_trace._query.matching import RunMatcher
+    from graphagent_trace._query import RunMatcher
 
     within = RunMatcher(query)
     for number, meaning in enumerate(meanings):

@@ -19,9 +19,9 @@ from .._terminal import printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
-    from graphagent_trace._model.redaction import Redact
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._model import Redact
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 def _mermaid(runs: Iterator[Run]) -> Iterable[str]:
@@ -59,7 +59,7 @@ def _jaeger(runs: Iterator[Run]) -> Iterable[str]:
 def _examples(runs: Iterator[Run], format_name: str, score: str | None) -> Iterable[str]:
     import msgspec
 
-    from graphagent_trace._content.examples import ExampleMaker
+    from graphagent_trace._content import ExampleMaker
 
     maker = ExampleMaker(format_name, score)
     for example in maker.examples(runs):
@@ -118,7 +118,7 @@ def command(
     trl-pairs     pairs for TRL's DPOTrainer, by --score
     trl-labelled  answers labelled good or bad for TRL's KTOTrainer, by --score
     """
-    from graphagent_trace._model.redaction import Redactor
+    from graphagent_trace._model import Redactor
 
     if score is not None and format_name not in EXAMPLES:
         raise click.UsageError(

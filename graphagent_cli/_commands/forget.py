@@ -14,10 +14,9 @@ from .._terminal import printable
 from .._words import counted, fit, local_time
 
 if TYPE_CHECKING:
-    from graphagent_trace._analysis.summary import RunSummary
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.forgetting import Forgetting
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._analysis import RunSummary
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Forgetting, Store
 
 MOST_LISTED = 10
 NAME_WIDTH = 24
@@ -37,8 +36,8 @@ def command(store: Store, query: Query, yes: bool) -> None:
 
     The runs that they called and their replays go too. It first shows what will go, and asks.
     """
-    from graphagent_trace._query.filters import EVERY_RUN
-    from graphagent_trace._store.forgetting import plan_forgetting
+    from graphagent_trace._query import EVERY_RUN
+    from graphagent_trace._store import plan_forgetting
 
     if replace(query, run_id=query.run_id or None) == EVERY_RUN:  # every id starts with ""
         raise click.UsageError("say which runs to erase with a filter, such as --tag user.id=7")

@@ -14,10 +14,9 @@ from .._terminal import duration, json_option, print_json_list, printable
 from .._words import STATUS_COLOURS, cells, fit, local_time, scores_in_words, usage_columns
 
 if TYPE_CHECKING:
-    from graphagent_trace._analysis.summary import RunSummary
-    from graphagent_trace._analysis.usage.spend import Spend
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._analysis import RunSummary, Spend
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 MEASURED_RUNS = 10_000  # which set the columns
 NAME_WIDTH = 40
@@ -42,7 +41,7 @@ def command(
     store: Store, query: Query, sort: str | None, last: int | None, follow: bool, as_json: bool
 ) -> None:
     """List runs, oldest first."""
-    from graphagent_trace._query.fields import values_of
+    from graphagent_trace._query import values_of
 
     if follow:
         if last is not None:
@@ -69,7 +68,7 @@ def command(
 def _follow(store: Store, query: Query, as_json: bool) -> None:
     import msgspec
 
-    from graphagent_trace._analysis.summary import summary_of
+    from graphagent_trace._analysis import summary_of
 
     runs = map(summary_of, store.follow(query))
     if as_json:
@@ -87,7 +86,7 @@ def _usage_cells(spend: Spend) -> dict[str, str]:
 def _as_json(run: RunSummary) -> dict[str, object]:
     from msgspec import structs
 
-    from graphagent_trace._query.fields import values_of
+    from graphagent_trace._query import values_of
 
     fields = "run trace_id name status failed partial start_ns duration steps tags scores caller"
     spend = run.spend
@@ -101,7 +100,7 @@ def _as_json(run: RunSummary) -> dict[str, object]:
 
 
 def _print_all(first: list[RunSummary], rest: Iterator[RunSummary]) -> None:
-    from graphagent_trace._analysis.usage.spend import cost_notes
+    from graphagent_trace._analysis import cost_notes
 
     columns = usage_columns([run.spend for run in first])
     widths = {heading: max(map(len, [heading, *column])) for heading, column in columns.items()}

@@ -13,8 +13,8 @@ from .._terminal import console, json_option, print_json, printable, table
 from .._words import counted
 
 if TYPE_CHECKING:
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 @dataclass

@@ -14,8 +14,8 @@ from .._sources import filters, store_of
 from .._terminal import json_option, print_json, print_lines, printable
 
 if TYPE_CHECKING:
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 DIFFERS = 3
 
@@ -78,8 +78,8 @@ def command(
     --call replays every chosen run. A SCRIPT is run once, against the chosen runs, or else those
     of the latest process. Exits 3 if any run differs.
     """
-    from graphagent_trace._model.redaction import without_credentials
-    from graphagent_trace._replay.block import checked_options
+    from graphagent_trace._model import without_credentials
+    from graphagent_trace._replay import checked_options
 
     from .._replay.programs import replay_calls, replay_script
     from .._replay.summary import Summary

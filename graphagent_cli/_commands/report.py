@@ -12,9 +12,9 @@ from .._sources import reads_runs
 from .._terminal import printable
 
 if TYPE_CHECKING:
-    from graphagent_trace._model.redaction import Redact
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._model import Redact
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 @click.command()
@@ -34,8 +34,8 @@ def command(store: Store, query: Query, output: Path, redact: Redact | None) -> 
 
     Give filters here: the file itself only sorts and narrows its list.
     """
-    from graphagent_exporters._page.file.write import write_report
-    from graphagent_trace._model.redaction import Redactor
+    from graphagent_exporters import write_report
+    from graphagent_trace._model import Redactor
 
     # Or `report -o traces.json`, with the report's name forgotten, would replace the traces.
     if output.suffix.lower() not in (".html", ".htm"):

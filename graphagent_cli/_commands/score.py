@@ -14,8 +14,8 @@ from .._terminal import printable
 from .._words import counted
 
 if TYPE_CHECKING:
-    from graphagent_trace._journal.scores import Score
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._journal import Score
+    from graphagent_trace._store import Store
 
 MOST_NAMED = 3
 
@@ -43,7 +43,7 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
     TRACE_ID is the whole id, as in the trace column of `graphagent list`. NAME= with no value
     removes that score.
     """
-    from graphagent_trace._store.urls import DATABASE_SCHEMES, scheme_of
+    from graphagent_trace._store import DATABASE_SCHEMES, scheme_of
 
     from .._score_table import scores_in_table
 
@@ -70,7 +70,7 @@ def command(trace_id: str | None, pairs: tuple[str, ...], table: str | None, jou
 
 
 def _typed(trace_id: str, pair: str) -> Score:
-    from graphagent_trace._journal.scores import new_score, removed_score, typed_score
+    from graphagent_trace._journal import new_score, removed_score, typed_score
 
     name, equals, value = pair.partition("=")
     if not (name.strip() and equals):
@@ -82,9 +82,8 @@ def _typed(trace_id: str, pair: str) -> Score:
 
 def _without_a_run(scores: list[Score], store: Store) -> list[str]:
     """The traces and runs that were scored, and that the store does not hold."""
-    from graphagent_trace._query.fields import TRACE
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._schema.ids import otel_ids_meant_by
+    from graphagent_trace._query import TRACE, Query
+    from graphagent_trace._schema import otel_ids_meant_by
 
     scored = dict.fromkeys((score.trace_id, score.run) for score in scores)
     runs_of: defaultdict[str, list[str]] = defaultdict(list)

@@ -14,9 +14,9 @@ from .._words import counted
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
-    from graphagent_trace._journal.scores import Score
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._journal import Score
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 @click.command()
@@ -66,7 +66,7 @@ def command(
 
 
 def _copy(store: Store, query: Query, target: Store, redact: Callable[[str], str] | None) -> None:
-    from graphagent_trace._model.redaction import Redactor
+    from graphagent_trace._model import Redactor
 
     if target.paths and target.paths[0].is_file():
         raise ValueError(f"{target.name}: is a file; a journal is a folder")

@@ -12,8 +12,8 @@ from .._terminal import console, json_option, print_json, print_lines, printable
 
 if TYPE_CHECKING:
     from graphagent_trace import Run
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 MOST_RUNS_NAMED = 10
 
@@ -31,8 +31,8 @@ def command(
     A step's slack is how much longer it could have taken without delaying the run.
     """
     from graphagent_trace import messages, origins
-    from graphagent_trace._analysis.view.run_view import RunView
-    from graphagent_trace._store.joined import joined_run
+    from graphagent_trace._analysis import RunView
+    from graphagent_trace._store import joined_run
 
     from .._show.as_json import run_as_json, step_as_json
     from .._show.one_step import step_page
@@ -62,7 +62,7 @@ def command(
 
 
 def _other_runs_of_the_trace(store: Store, query: Query, shown: Run) -> list[str]:
-    from graphagent_trace._model.joined import CALLED_RUN
+    from graphagent_trace._model import CALLED_RUN
 
     if query.trace_id is None:
         return []

@@ -15,11 +15,9 @@ from .._words import counted, usage_columns
 
 if TYPE_CHECKING:
     from graphagent_trace import Stats
-    from graphagent_trace._analysis.tallies import ScoreStats
-    from graphagent_trace._analysis.usage.spend import Spend
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._query.groups import RunGroup
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._analysis import ScoreStats, Spend
+    from graphagent_trace._query import Query, RunGroup
+    from graphagent_trace._store import Store
 
 _MOST_PATHS = 5
 _MOST_SCORE_COLUMNS = 4
@@ -69,8 +67,8 @@ def _print_stats(found: Stats, limit: int) -> None:
 
 
 def _print_groups(groups: list[RunGroup], field: str, limit: int) -> None:
-    from graphagent_trace._analysis.usage.spend import cost_notes
-    from graphagent_trace._query.fields import TIME_FIELDS
+    from graphagent_trace._analysis import cost_notes
+    from graphagent_trace._query import TIME_FIELDS
 
     shown = groups[-limit:] if field in TIME_FIELDS else groups[:limit]
     columns = {

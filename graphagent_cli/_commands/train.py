@@ -12,9 +12,9 @@ from .._terminal import printable
 from .dataset import group_by_option
 
 if TYPE_CHECKING:
-    from graphagent_trace._learning.evaluation import Evaluation
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._learning import Evaluation
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 
 @click.command()
@@ -72,7 +72,7 @@ def _train_anomalies(
     store: Store, query: Query, output: Path, method: Literal["statistics", "gnn"], seed: int
 ) -> None:
     from graphagent_trace import AnomalyModel
-    from graphagent_trace._learning.history import training_runs
+    from graphagent_trace._learning import training_runs
 
     runs = training_runs(store.matching(query.without_replays()))
     AnomalyModel.train(runs, method=method, seed=seed).save(output)
@@ -94,9 +94,7 @@ def _train_outcome(
     seed: int,
 ) -> None:
     from graphagent_trace import OutcomeModel
-    from graphagent_trace._learning.evaluation import evaluate
-    from graphagent_trace._learning.groups import warn_if_unused
-    from graphagent_trace._learning.labels import labelled_runs
+    from graphagent_trace._learning import evaluate, labelled_runs, warn_if_unused
 
     runs, meaning = labelled_runs(store.matching(query.without_replays()), label)
     warn_if_unused(group_by, any(run.tags.get(group_by or "") is not None for run in runs))

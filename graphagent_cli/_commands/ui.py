@@ -50,10 +50,9 @@ def command(
     prices: str | None,
 ) -> None:
     """Serve a live page of the runs, and take OTLP over HTTP into the first SOURCE."""
-    from graphagent_trace._analysis.usage.prices import Prices
+    from graphagent_trace._analysis import Prices
     from graphagent_trace._files import make_folder
-    from graphagent_trace._store.sources import open_store
-    from graphagent_trace._store.store import StoreOptions
+    from graphagent_trace._store import StoreOptions, open_store
 
     from .._server.guard import host_name
     from .._server.receiver.routes import receiver_routes
@@ -93,7 +92,7 @@ def command(
 
 def _folder_among(sources: tuple[str, ...]) -> Path | None:
     """The first, unless it is a file or a URL. Only it may be new, if it is named like a folder."""
-    from graphagent_trace._store.urls import scheme_of
+    from graphagent_trace._store import scheme_of
 
     if any(map(scheme_of, sources)):
         return None

@@ -13,8 +13,8 @@ from .._terminal import console, duration, json_option, print_json, table
 from .._words import counted
 
 if TYPE_CHECKING:
-    from graphagent_trace._query.filters import Query
-    from graphagent_trace._store.store import Store
+    from graphagent_trace._query import Query
+    from graphagent_trace._store import Store
 
 _ASSUMES = (
     "Assumes that each run keeps its route, retries and timeouts, "
@@ -59,7 +59,7 @@ def command(
     from msgspec.structs import replace
 
     from graphagent_trace import what_if
-    from graphagent_trace._store.joined import joined_sample
+    from graphagent_trace._store import joined_sample
 
     runs, sampled = joined_sample(store, query)
     if not runs:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graphagent_trace._adapters.support.patcher import Function
-from graphagent_trace._adapters.support.setup import Setup
+from graphagent_trace._adapters import Function, Setup
 
 from .environment import variables_for
 from .settings import Settings

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphagent._adapting import TOOL_INFERRED, UNWIRED_ACTION
-from graphagent_trace._adapters.wire.unread import REMEDIES, unread
-from graphagent_trace._model.wording import counted, format_duration
+from graphagent_trace._adapters import REMEDIES, unread
+from graphagent_trace._model import counted, format_duration
 
 MOST_PROBLEMS = 5
 WHAT_WE_TRACE = (

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING
 
 from graphagent import State, subscribe
 from graphagent._adapting import tag_all_runs
-from graphagent_trace._adapters.instrument import all_adapters
-from graphagent_trace._adapters.support.children import call_in_spawned_children
-from graphagent_trace._adapters.support.tracing import Tracing
-from graphagent_trace._adapters.wire.hosts import checked_hosts
-from graphagent_trace._model.wording import counted, printable
+from graphagent_trace._adapters import (
+    Tracing,
+    all_adapters,
+    call_in_spawned_children,
+    checked_hosts,
+)
+from graphagent_trace._model import counted, printable
 
 from .._defaults import default_journal
 from .settings import Settings

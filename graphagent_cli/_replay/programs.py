@@ -15,16 +15,19 @@ from types import TracebackType
 from typing import Any
 
 from graphagent_trace import Difference, Run, join_calls, load
-from graphagent_trace._analysis.unseen import has_content
-from graphagent_trace._journal.budget import RUN_FILE
-from graphagent_trace._query.fields import REPLAY_TAG
-from graphagent_trace._query.filters import EVERY_RUN, Query
-from graphagent_trace._replay.answering import Options
-from graphagent_trace._replay.block import Session, tracing
-from graphagent_trace._replay.calling import recorded_calls, steps_of
-from graphagent_trace._replay.connections import Guard
-from graphagent_trace._replay.values import NotRestorable
-from graphagent_trace._store.store import Store
+from graphagent_trace._analysis import has_content
+from graphagent_trace._journal import RUN_FILE
+from graphagent_trace._query import EVERY_RUN, REPLAY_TAG, Query
+from graphagent_trace._replay import (
+    Guard,
+    NotRestorable,
+    Options,
+    Session,
+    recorded_calls,
+    steps_of,
+    tracing,
+)
+from graphagent_trace._store import Store
 
 from .._terminal import progress
 from .summary import Summary

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from click import style
 
 from graphagent_trace import Difference, Run
-from graphagent_trace._analysis.usage.steps import Usage, usage_of
-from graphagent_trace._replay.block import Session
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.genai import API, REPLAYED
+from graphagent_trace._analysis import Usage, usage_of
+from graphagent_trace._replay import Session
+from graphagent_trace._schema import API, REPLAYED, hide_credentials
 
 from .._defaults import default_journal
 from .._show.differences import difference_as_json, difference_lines, lines_of

@@ -10,34 +10,42 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from graphagent_exporters._page.conversation import gist_of
-from graphagent_exporters._page.detail import run_detail
-from graphagent_exporters._page.overview import MAX_NOTE, error_rows, flow_view, totals_view
-from graphagent_exporters._page.rows import run_outcome, run_row
-from graphagent_exporters._page.samples import (
+from graphagent_exporters._page import (
+    MAX_NOTE,
+    Allowance,
     advice_view,
+    clipped,
     comparison_view,
-    what_if_view,
-)
-from graphagent_exporters._page.text import Allowance, clipped, plain
-from graphagent_exporters._page.trends import (
+    error_rows,
+    flow_view,
+    gist_of,
     grouping_fields,
     likely_sides,
     may_part_sides,
+    plain,
+    run_detail,
+    run_outcome,
+    run_row,
+    totals_view,
     trends_view,
     usual_period,
+    what_if_view,
 )
 from graphagent_trace import Run, to_otlp_json
-from graphagent_trace._analysis.summary import summary_of
-from graphagent_trace._content.calls import model_calls
-from graphagent_trace._journal.scores import new_score, removed_score, typed_score
-from graphagent_trace._model.redaction import without_credentials
-from graphagent_trace._query.conditions import Condition
-from graphagent_trace._query.fields import ATTRIBUTE, TIME_FIELDS, checked_field
-from graphagent_trace._query.filters import Query
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._store.joined import JoinedSample, joined_run, joined_sample, sample_note
-from graphagent_trace._store.store import REPLAYS_LEFT_OUT, Store
+from graphagent_trace._analysis import summary_of
+from graphagent_trace._content import model_calls
+from graphagent_trace._journal import new_score, removed_score, typed_score
+from graphagent_trace._model import without_credentials
+from graphagent_trace._query import ATTRIBUTE, TIME_FIELDS, Condition, Query, checked_field
+from graphagent_trace._schema import hide_credentials
+from graphagent_trace._store import (
+    REPLAYS_LEFT_OUT,
+    JoinedSample,
+    Store,
+    joined_run,
+    joined_sample,
+    sample_note,
+)
 
 from .questions import Filter, Question
 from .refresher import Refresher

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from graphagent_trace._query.filters import Query
-from graphagent_trace._store.store import Store
+from graphagent_trace._query import Query
+from graphagent_trace._store import Store
 
 
 class Filter(Struct, frozen=True):

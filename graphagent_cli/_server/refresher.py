@@ -2,7 +2,7 @@
 
 import threading
 
-from graphagent_trace._store.store import Store
+from graphagent_trace._store import Store
 
 REFRESH_SECONDS = 0.3
 

@@ -17,8 +17,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from graphagent_exporters._page.render import render_page
-from graphagent_trace._store.store import Store
+from graphagent_exporters._page import render_page
+from graphagent_trace._store import Store
 
 from .answers import Answers
 from .guard import Guard

@@ -4,20 +4,21 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from graphagent_exporters._page.trends import equal_to
-from graphagent_trace._query.conditions import CONDITION, Condition
-from graphagent_trace._query.fields import (
+from graphagent_exporters._page import equal_to
+from graphagent_trace._query import (
+    CONDITION,
     NUMBER_COLUMNS,
     PREFIXES,
     SCORE,
     TAG,
     TRACE,
+    Condition,
+    Query,
     checked_field,
     is_field,
     nearest,
 )
-from graphagent_trace._query.filters import Query
-from graphagent_trace._store.store import Store
+from graphagent_trace._store import Store
 
 MOST_VALUES = 10
 MOST_SUGGESTIONS = 20

@@ -3,10 +3,8 @@
 import msgspec
 
 from graphagent_trace import Step, advice, conversations
-from graphagent_trace._analysis.usage.spend import Spend
-from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL
-from graphagent_trace._analysis.view.run_view import RunView
-from graphagent_trace._schema.ids import otel_ids_of
+from graphagent_trace._analysis import UNNAMED_MODEL, RunView, Spend
+from graphagent_trace._schema import otel_ids_of
 
 
 def spend_of_step(view: RunView, step: Step) -> Spend | None:

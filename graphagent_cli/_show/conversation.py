@@ -7,8 +7,7 @@ from typing import Any
 
 from click import style
 
-from graphagent_trace._content.messages import readable
-from graphagent_trace._content.transcript import Entry, Transcript
+from graphagent_trace._content import Entry, Transcript, readable
 
 from .._terminal import printable
 from .._words import counted

@@ -6,9 +6,8 @@ from click import style
 
 from graphagent._adapting import IS_TASK
 from graphagent_trace import Origin, Step, messages, origins
-from graphagent_trace._analysis.view.run_view import RunView, error_text
-from graphagent_trace._content.calls import Call, model_calls, read_call
-from graphagent_trace._content.state import write_effects
+from graphagent_trace._analysis import RunView, error_text
+from graphagent_trace._content import Call, model_calls, read_call, write_effects
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, outcome, usage_in_words

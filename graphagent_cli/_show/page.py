@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from click import style
 
 from graphagent_trace import advice
-from graphagent_trace._analysis.view.run_view import RunView, error_text
-from graphagent_trace._content.transcript import transcripts
-from graphagent_trace._schema.ids import otel_ids_of
-from graphagent_trace._schema.resources import chosen_first
+from graphagent_trace._analysis import RunView, error_text
+from graphagent_trace._content import transcripts
+from graphagent_trace._schema import chosen_first, otel_ids_of
 
 from .._terminal import duration, printable
 from .._words import (

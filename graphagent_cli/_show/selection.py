@@ -3,7 +3,7 @@
 from heapq import nlargest
 
 from graphagent_trace import Step
-from graphagent_trace._analysis.view.run_view import RunView, map_items
+from graphagent_trace._analysis import RunView, map_items
 
 MOST_ROWS = 100
 LARGE_MAP = 8

@@ -7,9 +7,8 @@ from click import style
 
 from graphagent._adapting import IS_TASK, ROUTER_CHOICES
 from graphagent_trace import Step, Wait
-from graphagent_trace._analysis.view.run_view import RunView, error_text, map_items
-from graphagent_trace._analysis.view.waits import waits_in_words
-from graphagent_trace._schema.genai import AMOUNT_NAMES
+from graphagent_trace._analysis import RunView, error_text, map_items, waits_in_words
+from graphagent_trace._schema import AMOUNT_NAMES
 
 from .._terminal import duration, printable
 from .._words import STATUS_COLOURS, cells, counted, fit, outcome, usage_in_words

@@ -1,1 +1,5 @@
 """The stored formats, both ways: runs, scores and received spans."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

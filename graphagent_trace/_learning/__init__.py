@@ -1,1 +1,5 @@
 """Runs as training data, and the models that learn from them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

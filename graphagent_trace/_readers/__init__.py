@@ -1,1 +1,5 @@
 """Reads files of spans, in every form that we take, into runs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

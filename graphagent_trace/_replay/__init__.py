@@ -1,1 +1,5 @@
 """Runs a program again, and answers its model calls and tools from a record."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

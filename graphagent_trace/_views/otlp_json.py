@@ -11,7 +11,7 @@ from .._model.assembly import as_run
 from .._model.run import Run
 from .._schema.conventions import SCOPE, SPAN_KINDS, with_service
 from .._schema.spans import SpanAddress, SpanFields
-from .run_spans import run_spans
+from .span_fields import run_spans
 
 Json = dict[str, Any]
 

@@ -23,7 +23,7 @@ from .._model.assembly import as_run
 from .._model.run import Run
 from .._schema.conventions import SCOPE, with_service
 from .._schema.spans import SpanAddress, SpanFields
-from .run_spans import run_spans
+from .span_fields import run_spans
 
 _SCOPE = InstrumentationScope(SCOPE)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)  # without it, span processors ignore a span

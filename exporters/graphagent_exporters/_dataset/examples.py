@@ -7,12 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from graphagent_trace import Run, Step, prefix
-from graphagent_trace._analysis.usage.steps import Usage, usage_of
-from graphagent_trace._model.barriers import with_few_barrier_waits
-from graphagent_trace._model.redaction import without_credentials
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.genai import model_of
-from graphagent_trace._views.edge_list import USAGE
+from graphagent_trace._analysis import Usage, usage_of
+from graphagent_trace._model import with_few_barrier_waits, without_credentials
+from graphagent_trace._schema import hide_credentials, model_of
+from graphagent_trace._views import USAGE
 
 
 class Example(msgspec.Struct):

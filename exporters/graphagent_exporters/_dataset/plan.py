@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphagent_trace._learning.groups import joined_traces
+from graphagent_trace._learning import joined_traces
 
 from .manifest import SPLITS
 from .spool import Index

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from graphagent import State
 from graphagent_trace import Run, to_edge_list
-from graphagent_trace._model.assembly import as_run
-from graphagent_trace._views.edge_list import WAIT_KINDS
+from graphagent_trace._model import as_run
+from graphagent_trace._views import WAIT_KINDS
 
 from .checksums import verify
 from .examples import bare_run

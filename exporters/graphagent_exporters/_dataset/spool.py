@@ -22,8 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphagent_trace import Run
-from graphagent_trace._learning.groups import group_value
-from graphagent_trace._query.filters import EVERY_RUN, Query
+from graphagent_trace._learning import group_value
+from graphagent_trace._query import EVERY_RUN, Query
 
 from .examples import Example, Moment
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphagent_trace import Run, Step, to_edge_list
-from graphagent_trace._model.index import RunIndex
+from graphagent_trace._model import RunIndex
 
 from .checksums import checksum_of
 from .columns import columns

@@ -14,10 +14,9 @@ import numpy as np
 
 from graphagent import State
 from graphagent_trace import Run, load, runs_of
-from graphagent_trace._learning.groups import warn_if_unused
-from graphagent_trace._query.fields import REPLAY_TAG
-from graphagent_trace._store.load import database_runs
-from graphagent_trace._store.urls import database_url, scheme_of
+from graphagent_trace._learning import warn_if_unused
+from graphagent_trace._query import REPLAY_TAG
+from graphagent_trace._store import database_runs, database_url, scheme_of
 
 from .card import card
 from .checksums import write_checksums

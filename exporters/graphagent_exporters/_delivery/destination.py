@@ -21,9 +21,9 @@ from threading import TIMEOUT_MAX, Event, Lock
 from typing import TYPE_CHECKING, Any, Self
 
 from graphagent._adapting import asks_for_content, call_unobserved, finish_runs
-from graphagent_trace._journal.lines import log_line
-from graphagent_trace._model.redaction import Redact, Redactor
-from graphagent_trace._schema.records import CONTENT_FIELDS
+from graphagent_trace._journal import log_line
+from graphagent_trace._model import Redact, Redactor
+from graphagent_trace._schema import CONTENT_FIELDS
 
 from .ledger import DeliveryStats, Ledger, logger
 from .process import (

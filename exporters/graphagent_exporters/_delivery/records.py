@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from graphagent._adapting import CONTENT_SHED, without_quoted_input
-from graphagent_trace._journal.lines import encode_line
-from graphagent_trace._journal.values import fingerprint
-from graphagent_trace._schema.records import CONTENT_FIELDS
+from graphagent_trace._journal import encode_line, fingerprint
+from graphagent_trace._schema import CONTENT_FIELDS
 
 T = TypeVar("T")
 

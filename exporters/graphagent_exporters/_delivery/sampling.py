@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from graphagent._adapting import reraise_if_from_signal
 from graphagent_trace import Run, Step, otel_trace_id
-from graphagent_trace._model.run import MISSING_ROOT
+from graphagent_trace._model import MISSING_ROOT
 
 from .ledger import Ledger, logger
 from .records import (

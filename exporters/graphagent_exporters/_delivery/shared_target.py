@@ -10,7 +10,7 @@ from inspect import isfunction
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-from graphagent_trace._model.redaction import Redact, Redactor
+from graphagent_trace._model import Redact, Redactor
 
 StepKey = tuple[str, int]
 

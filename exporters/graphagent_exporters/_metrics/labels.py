@@ -1,6 +1,6 @@
 """Bounds the values of metrics' labels, since each new one costs a back end a series for good."""
 
-from graphagent_trace._schema.credentials import hide_credentials
+from graphagent_trace._schema import hide_credentials
 
 from .._delivery.ledger import logger
 

@@ -7,9 +7,7 @@ from opentelemetry.metrics import Meter, MeterProvider, get_meter, get_meter_pro
 
 from graphagent import State
 from graphagent_trace import Run
-from graphagent_trace._schema.conventions import SCOPE
-from graphagent_trace._schema.counting import annotated_usage, has_conventional_usage
-from graphagent_trace._schema.records import step_of
+from graphagent_trace._schema import SCOPE, annotated_usage, has_conventional_usage, step_of
 
 from .._delivery.records import Entry, Metadata
 from .._delivery.shared_target import shared_target

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from graphagent_trace import Run, Step
-from graphagent_trace._analysis.usage.steps import UNNAMED_MODEL, Usage, usage_of
-from graphagent_trace._schema.counting import annotated_usage, has_conventional_usage
-from graphagent_trace._schema.genai import declared_kind
+from graphagent_trace._analysis import UNNAMED_MODEL, Usage, usage_of
+from graphagent_trace._schema import annotated_usage, declared_kind, has_conventional_usage
 
 from .._delivery.ledger import logger
 from .labels import OTHER, Labels

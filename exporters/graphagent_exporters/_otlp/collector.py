@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import Resource
 
-from graphagent_trace._schema.spans import SpanFields
+from graphagent_trace._schema import SpanFields
 
 from .protobuf import protobuf_request
 from .settings import DEFAULT_TIMEOUT_SECONDS, Settings
@@ -87,7 +87,7 @@ class UsersExporter(Collector):
         # Only this path needs the SDK's tracing, whose import raises if a span limit is mistyped.
         from opentelemetry.sdk.trace.export import SpanExportResult
 
-        from graphagent_trace._views.sdk_spans import readable_spans
+        from graphagent_trace._views import readable_spans
 
         self.name, self.place = type(exporter).__name__, id(exporter)
         self._exporter = exporter

@@ -13,8 +13,8 @@ from opentelemetry.sdk.resources import Resource
 from requests import RequestException, Response, Session
 from requests.exceptions import InvalidHeader, SSLError
 
-from graphagent_trace._schema.spans import SpanFields
-from graphagent_trace._views.otlp_json import json_request
+from graphagent_trace._schema import SpanFields
+from graphagent_trace._views import json_request
 
 from .collector import (
     MAX_ANSWER_BYTES,

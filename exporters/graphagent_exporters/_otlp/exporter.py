@@ -11,10 +11,9 @@ from uuid import uuid4
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, SERVICE_NAME, Resource
 
 from graphagent_trace import Run
-from graphagent_trace._model.redaction import Redact
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.spans import SpanFields
-from graphagent_trace._views.run_spans import run_spans
+from graphagent_trace._model import Redact
+from graphagent_trace._schema import SpanFields, hide_credentials
+from graphagent_trace._views import run_spans
 
 from .._delivery.destination import Destination
 from .._delivery.records import OpenSteps, Record, count_steps

@@ -22,20 +22,25 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from graphagent import State
 from graphagent._adapting import MIRRORS_SPAN, RunningStep, call_unobserved, current_step, open_root
-from graphagent_trace._model.redaction import Redact, Redactor
-from graphagent_trace._schema.conventions import HTTP_METHOD, ID, RUN, SCOPE
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.ids import LIVE_TRACE_ID, SPAN_ID, otel_trace_number
-from graphagent_trace._schema.records import step_of
-from graphagent_trace._schema.spans import (
+from graphagent_trace._model import Redact, Redactor
+from graphagent_trace._schema import (
+    HTTP_METHOD,
+    ID,
+    LIVE_TRACE_ID,
+    RUN,
+    SCOPE,
+    SPAN_ID,
     closing_events,
     error_description,
     event_of_entry,
     header_of,
+    hide_credentials,
     linked_waits,
+    otel_trace_number,
     span_attributes,
     span_kind,
     span_name,
+    step_of,
 )
 
 from .._delivery.records import Entry, Metadata

@@ -13,7 +13,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 from opentelemetry.sdk.resources import Resource
 
-from graphagent_trace._schema.conventions import (
+from graphagent_trace._schema import (
     AFTER,
     ID,
     KIND,
@@ -22,9 +22,10 @@ from graphagent_trace._schema.conventions import (
     SCOPE,
     TRACE_ID,
     VIA,
+    SpanAddress,
+    SpanFields,
     with_service,
 )
-from graphagent_trace._schema.spans import SpanAddress, SpanFields
 
 _RECURRING = {TRACE_ID, RUN, ID, KIND, PARENT, VIA}  # small, and the same in many spans
 _LOCAL: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK

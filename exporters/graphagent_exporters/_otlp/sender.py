@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from opentelemetry.sdk.resources import Resource
 
 from graphagent._adapting import CONTENT_SHED, reraise_if_from_signal
-from graphagent_trace._schema.spans import SpanFields, remove_content
+from graphagent_trace._schema import SpanFields, remove_content
 
 from .collector import Accepted, Answer, Collector, Refused, TooLarge, Unavailable, quoting
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from graphagent_trace._schema.records import step_of
-from graphagent_trace._schema.spans import (
+from graphagent_trace._schema import (
     SpanEventFields,
     SpanFields,
     event_of_entry,
     header_of,
     span_fields,
+    step_of,
 )
 
 from .._delivery.ledger import Ledger

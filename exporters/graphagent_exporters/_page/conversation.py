@@ -5,11 +5,19 @@ from typing import Any
 from zlib import crc32
 
 from graphagent_trace import Run
-from graphagent_trace._content.apis.chat import parsed, parts_of
-from graphagent_trace._content.calls import Call, meaning, model_calls, tool_uses
-from graphagent_trace._content.origins import origins_by_step, ungrounded
-from graphagent_trace._content.state import write_effects
-from graphagent_trace._content.transcript import Entry, transcripts
+from graphagent_trace._content import (
+    Call,
+    Entry,
+    meaning,
+    model_calls,
+    origins_by_step,
+    parsed,
+    parts_of,
+    tool_uses,
+    transcripts,
+    ungrounded,
+    write_effects,
+)
 
 from .text import Allowance, clipped, without_blanks
 

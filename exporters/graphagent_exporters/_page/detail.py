@@ -6,11 +6,9 @@ from itertools import islice
 from typing import Any
 
 from graphagent._adapting import TOOL_INFERRED
-from graphagent_trace import Run, Step, Wait
-from graphagent_trace._analysis.advice import advice
-from graphagent_trace._analysis.usage.steps import Usage
-from graphagent_trace._analysis.view.run_view import RunView
-from graphagent_trace._model.joined import CALLED_RUN
+from graphagent_trace import Run, Step, Wait, advice
+from graphagent_trace._analysis import RunView, Usage
+from graphagent_trace._model import CALLED_RUN
 
 from .conversation import Talk, content_of
 from .overview import MAX_NOTE

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from graphagent_trace._analysis.failures import error_key
-from graphagent_trace._model.index import FlowEdge
+from graphagent_trace._analysis import error_key
+from graphagent_trace._model import FlowEdge
 
 from .text import clipped, plain
 

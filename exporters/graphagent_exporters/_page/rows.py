@@ -3,11 +3,8 @@
 from itertools import islice
 from typing import Any
 
-from graphagent_trace._analysis.failures import ErrorOrigin
-from graphagent_trace._analysis.summary import RunSummary
-from graphagent_trace._analysis.usage.spend import Spend
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.resources import chosen_first, is_detected
+from graphagent_trace._analysis import ErrorOrigin, RunSummary, Spend
+from graphagent_trace._schema import chosen_first, hide_credentials, is_detected
 
 from .text import as_text, clipped, plain
 

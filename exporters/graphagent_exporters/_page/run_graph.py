@@ -7,9 +7,8 @@ from itertools import accumulate, chain
 from typing import Any
 
 from graphagent_trace import Step
-from graphagent_trace._analysis.timing.guesses import EVENT_LOOP
-from graphagent_trace._analysis.view.run_view import RunView
-from graphagent_trace._model.index import Edge
+from graphagent_trace._analysis import EVENT_LOOP, RunView
+from graphagent_trace._model import Edge
 
 from .text import clipped, without_blanks
 

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from graphagent_trace import Run, advice, diff, differences, stats, what_if
-from graphagent_trace._analysis.unseen import unseen_by_advice
-from graphagent_trace._model.index import RunIndex
-from graphagent_trace._store.joined import JoinedSample
+from graphagent_trace._analysis import unseen_by_advice
+from graphagent_trace._model import RunIndex
+from graphagent_trace._store import JoinedSample
 
 from .overview import MAX_NOTE, flow_view
 from .text import clipped, plain

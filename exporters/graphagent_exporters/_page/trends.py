@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from graphagent_trace._query.fields import SCORE, TAG, TIME_FIELDS, period_of
-from graphagent_trace._query.groups import RunGroup
-from graphagent_trace._schema.resources import is_detected
+from graphagent_trace._query import SCORE, TAG, TIME_FIELDS, RunGroup, period_of
+from graphagent_trace._schema import is_detected
 
 from .text import plain
 

@@ -5,11 +5,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from graphagent_trace._content.apis.parts import parsed
-from graphagent_trace._model.redaction import Redactor
-from graphagent_trace._schema.conventions import CONTENT_DETAILS, ESCAPED, OURS, RESULT, TAG
-from graphagent_trace._schema.credentials import hide_credentials
-from graphagent_trace._schema.raw_span import Event, RawLog, Record
+from graphagent_trace._content import parsed
+from graphagent_trace._model import Redactor
+from graphagent_trace._schema import (
+    CONTENT_DETAILS,
+    ESCAPED,
+    OURS,
+    RESULT,
+    TAG,
+    Event,
+    RawLog,
+    Record,
+    hide_credentials,
+)
 
 
 class RecordRedactor:

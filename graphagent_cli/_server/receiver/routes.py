@@ -17,12 +17,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from graphagent_trace._journal.received import RECEIVED_HEADER, received_lines, why_not_stored
-from graphagent_trace._journal.rotation import RotatingFiles
-from graphagent_trace._model.redaction import Redact, Redactor
-from graphagent_trace._readers.compression import gunzipped, inflated, joined, unzstd
-from graphagent_trace._readers.files import cause_of
-from graphagent_trace._readers.span_files import message_records
+from graphagent_trace._journal import RECEIVED_HEADER, RotatingFiles, received_lines, why_not_stored
+from graphagent_trace._model import Redact, Redactor
+from graphagent_trace._readers import cause_of, gunzipped, inflated, joined, message_records, unzstd
 
 from .bodies import MAX_REQUEST_BYTES, Bodies, RefusalError, too_large
 from .redaction import RecordRedactor

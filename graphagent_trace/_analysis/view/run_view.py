@@ -47,7 +47,7 @@ class RunView:
         self.index = self.timeline.index
         self.steps, self.children = self.index.steps, self.index.children
         self.origin = origin_in(self.index)
-        self.origin_error = self.origin and telling_error(self.index, self.origin)
+        self.origin_error = telling_error(self.index, self.origin) if self.origin else None
         self.path = path_in(self.timeline)
         self.segments: dict[int, list[Segment]] = {}
         for segment in self.path:

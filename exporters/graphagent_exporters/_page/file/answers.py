@@ -6,13 +6,9 @@ from itertools import chain, islice, permutations
 from typing import Any
 
 from graphagent_trace import what_if
-from graphagent_trace._analysis.stats import stats_from
-from graphagent_trace._analysis.summary import RunSummary, summary_of
-from graphagent_trace._query.fields import TIME_FIELDS, values_of
-from graphagent_trace._query.filters import Query
-from graphagent_trace._query.groups import RunGroup, run_groups
-from graphagent_trace._query.matching import RunMatcher
-from graphagent_trace._store.joined import JoinedSample
+from graphagent_trace._analysis import RunSummary, stats_from, summary_of
+from graphagent_trace._query import TIME_FIELDS, Query, RunGroup, RunMatcher, run_groups, values_of
+from graphagent_trace._store import JoinedSample
 
 from ..overview import error_rows, flow_view, totals_view
 from ..samples import advice_view, comparison_view, what_if_view

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from graphagent import State
 from graphagent_trace import Run, runs_of
-from graphagent_trace._model.redaction import without_credentials
+from graphagent_trace._model import without_credentials
 
 from ..detail import run_detail
 from ..rows import run_row

@@ -9,14 +9,11 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from graphagent_trace import Run
-from graphagent_trace._analysis.figures import Figures, Shape, figures_of
-from graphagent_trace._analysis.summary import RunSummary, summary_of
-from graphagent_trace._analysis.timing.timeline import Timeline
-from graphagent_trace._model.index import FlowEdge
-from graphagent_trace._query.fields import SCORE, TAG
-from graphagent_trace._schema.ids import otel_ids_of
-from graphagent_trace._store.held import HeldRuns
-from graphagent_trace._store.joined import JoinedSample, joined_run, sample_note
+from graphagent_trace._analysis import Figures, RunSummary, Shape, Timeline, figures_of, summary_of
+from graphagent_trace._model import FlowEdge
+from graphagent_trace._query import SCORE, TAG
+from graphagent_trace._schema import otel_ids_of
+from graphagent_trace._store import HeldRuns, JoinedSample, joined_run, sample_note
 
 from .selection import MAX_RUNS, Candidate, candidate, most_telling
 from .spool import Spool

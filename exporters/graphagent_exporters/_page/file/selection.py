@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from graphagent_trace._analysis.summary import RunSummary
-from graphagent_trace._store.sample import lot_of
+from graphagent_trace._analysis import RunSummary
+from graphagent_trace._store import lot_of
 
 MAX_RUNS = 5000
 MAX_RECENT = 10

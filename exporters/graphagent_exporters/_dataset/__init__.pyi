@@ -1,0 +1,1 @@
+from .spool import InDatabase as InDatabase

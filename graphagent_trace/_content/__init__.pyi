@@ -1,0 +1,15 @@
+from .apis.chat import parts_of as parts_of
+from .apis.parts import parsed as parsed
+from .calls import Call as Call
+from .calls import meaning as meaning
+from .calls import model_calls as model_calls
+from .calls import read_call as read_call
+from .calls import tool_uses as tool_uses
+from .examples import ExampleMaker as ExampleMaker
+from .messages import readable as readable
+from .origins import origins_by_step as origins_by_step
+from .origins import ungrounded as ungrounded
+from .state import write_effects as write_effects
+from .transcript import Entry as Entry
+from .transcript import Transcript as Transcript
+from .transcript import transcripts as transcripts

@@ -1,0 +1,13 @@
+from .assembly import as_run as as_run
+from .barriers import with_few_barrier_waits as with_few_barrier_waits
+from .index import Edge as Edge
+from .index import FlowEdge as FlowEdge
+from .index import RunIndex as RunIndex
+from .joined import CALLED_RUN as CALLED_RUN
+from .redaction import Redact as Redact
+from .redaction import Redactor as Redactor
+from .redaction import without_credentials as without_credentials
+from .run import MISSING_ROOT as MISSING_ROOT
+from .wording import counted as counted
+from .wording import format_duration as format_duration
+from .wording import printable as printable
