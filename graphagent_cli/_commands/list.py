@@ -128,13 +128,17 @@ def _print_table(
     rows: Iterable[tuple[RunSummary, Mapping[str, str]]], name_width: int, widths: Mapping[str, int]
 ) -> None:
     """Line by line, so that each run shows as soon as it is known. A row has its usage in words."""
+    from graphagent_trace._query import REPLAY_TAG
+
     name, status = fit("name", name_width), fit("status", 10)
     usage = "".join(f"{heading:>{width}}  " for heading, width in widths.items())
     headings = "started", "run", name, status, "time", "steps", "errors", usage, "trace"
     click.secho(COLUMNS.format(*headings), bold=True)
     for run, used in rows:
         called = printable(f"(called by {run.caller['run'][:8]})") if run.caller else ""
-        remarks = called, "(partial)" * run.partial, scores_in_words(run.scores)
+        original = run.tags.get(REPLAY_TAG)
+        replayed = printable(f"(replay of {original!s:.8})") if original else ""
+        remarks = called, replayed, "(partial)" * run.partial, scores_in_words(run.scores)
         line = COLUMNS.format(
             local_time(run.start_ns),
             printable(run.run[:8]),

@@ -180,6 +180,8 @@ class Summary:
         if self._tools:
             answered, ran = self._tools[True], self._tools[False]
             yield f"Tools: {answered:,} answered from the record, {ran:,} run."
+            if not (ran or self.differing):
+                yield style("A change inside a tool shows only with --run-tool NAME.", dim=True)
 
 
 def _cause(difference: Difference) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -59,12 +59,10 @@ def results_of(
         own_error = error if len(record.runs) == 1 else None
         result = _result(record, original, shares[original.id], own_error)
         if stop is not None and original is stopped:
-            result = result._replace(differences=_up_to(stop, result))
+            result = Result(original, _as_stopped(result.run, stop), _up_to(stop, result))
         elif stop is not None and _was_cut_short(result, stop):
-            text = "the replay had stopped"
-            result = result._replace(
-                differences=[Difference("stopped", original.root, None, text, first=False)]
-            )
+            cut = Difference("stopped", original.root, None, "the replay had stopped", first=False)
+            result = Result(original, _as_stopped(result.run, stop), [cut])
         results.append(result)
     return results
 
@@ -194,6 +192,15 @@ def _part_entered(original: Run, run: Run) -> Run:
         elif step.node == tops[0].node:
             kept[step.id] = replace(step, parent=0, after=(), via=None, waits=None)
     return replace(original, steps=(root, *kept.values()), logs=())
+
+
+def _as_stopped(run: Run | None, stop: Stop) -> Run | None:
+    """A task's root ends as its last step did, so it would read as a success."""
+    if run is None:
+        return None
+    root = replace(run.root, status="CANCELLED", result=False)
+    notes = (*run.notes, f"The replay stopped: {stop.reason}.")
+    return replace(run, steps=(root, *run.steps[1:]), notes=notes)
 
 
 def _was_cut_short(result: Result, stop: Stop) -> bool:

@@ -81,7 +81,7 @@ def test_a_script_runs_once_against_its_latest_process(replay, model, tmp_path):
         printed = replay("app.py")
         assert "Done: {'refunded': 'B2'}\nReplayed 3 runs: no difference." in printed
         assert "Model calls: 5 answered from the record" in printed
-        assert "Tools: 2 answered from the record, 0 run." in printed
+        assert "Tools: 2 answered from the record, 0 run.\nA change inside a tool" in printed
     runs = list(load(tmp_path / ".graphagent"))
     originals = [run.id for run in runs if "replay.of" not in run.tags]
     assert sorted(filter(None, (run.tags.get("replay.of") for run in runs))) == sorted(
@@ -100,6 +100,15 @@ def test_runs_are_grouped_by_their_first_difference(replay):
 def test_the_runs_that_a_stop_cut_short_are_not_said_to_change(replay):
     printed = replay("app.py", edit=('"Hello"', '"Hi"'), status=3)
     assert "Replayed 3 runs: 1 would change, and the stop cut 1 short." in printed
+
+
+def test_a_stopped_replay_is_listed_as_a_replay_that_did_not_finish(replay, cli, tmp_path):
+    edit = 'refund(**json.loads(call["function"]["arguments"]))', 'refund("C3")'
+    replay("--call", "app:answer", "--search", "A1", edit=edit, status=3)
+    original, *_, again = sorted(load(tmp_path / ".graphagent"), key=lambda run: run.root.start_ns)
+    assert again.root.status == "CANCELLED"
+    assert again.notes[-1].startswith("The replay stopped: refund")
+    assert cli("list").stdout.endswith(f"(replay of {original.id[:8]})\n")
 
 
 def test_json_lists_each_run_with_its_differences(replay):

@@ -73,7 +73,6 @@ def tool_giving(value, annotation=None):
         ((1, "a"), tuple[int, str]),
         ({"a", "b"}, set[str]),
     ],
-    ids=repr,
 )
 def test_a_result_is_the_programs_own_value_again(value, annotation):
     program, ran = tool_giving(value, annotation)
