@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from graphagent_trace._store import Store
 
 MOST_RUNS_NAMED = 10
+_MOST_PASSED_OVER = 200
+_LONGEST_PAUSE_NS = 60 * 10**9  # between the runs that one task falls into
 
 
 @click.command("show")
@@ -38,12 +41,16 @@ def command(
     from .._show.one_step import step_page
     from .._show.page import page
 
-    view = RunView(joined_run(store, store.latest(query)))
+    latest = store.latest(query)
+    chosen = _work_just_before(store, query, latest) or latest
+    view = RunView(joined_run(store, chosen))
     run = view.run
     step = None if step_id is None else view.steps.get(step_id)
     if step is None and step_id is not None:
         raise ValueError(f"run {run.id} has no step {step_id}; its last is {run.steps[-1].id}")
     others = _other_runs_of_the_trace(store, query, run)
+    if chosen is not latest:
+        others = ["", "Later runs hold no model call or tool; `graphagent list` names them."]
     if not as_json:
         width = console().width
         lines = page(view, width, everything) if step is None else step_page(view, step, width)
@@ -59,6 +66,29 @@ def command(
         print_json(step_as_json(view, step) | {"messages": messages(step), "origins": found})
     for line in filter(None, others):
         click.echo(line, err=True)
+
+
+def _work_just_before(store: Store, query: Query, latest: Run) -> Run | None:
+    """With no filter, an agent's work is preferred to the stray spans that followed it."""
+    from graphagent_trace._analysis import is_incidental
+    from graphagent_trace._query import EVERY_RUN
+
+    if query != EVERY_RUN or latest.failed or not is_incidental(latest):
+        return None
+    if not all(path.is_dir() for path in store.paths):  # a pipe can be read only once
+        return None
+    if store.called_by([latest]):
+        return None
+    query = replace(query, outermost=True)
+    with warnings.catch_warnings(action="ignore"):  # the first reading has given them
+        recent = store.summaries(query, limit=_MOST_PASSED_OVER)
+        runs = store.runs(replace(query, since_ns=recent[-1].start_ns)) if recent else ()
+        wanted = (run for run in runs if run.failed or not is_incidental(run))
+        run = max(wanted, key=lambda run: (run.root.start_ns, run.id), default=None)
+    if run is None:
+        return None
+    end_ns = max(step.end_ns or step.start_ns for step in run.steps)
+    return run if latest.root.start_ns - end_ns < _LONGEST_PAUSE_NS else None
 
 
 def _other_runs_of_the_trace(store: Store, query: Query, shown: Run) -> list[str]:

@@ -4,9 +4,10 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
-from graphagent._adapting import TOOL_INFERRED, UNWIRED_ACTION
+from graphagent._adapting import MIRRORS_SPAN, TOOL_INFERRED, UNWIRED_ACTION
 from graphagent_trace._adapters import REMEDIES, unread
 from graphagent_trace._model import counted, format_duration
+from graphagent_trace._schema import is_model_or_tool
 
 MOST_PROBLEMS = 5
 WHAT_WE_TRACE = (
@@ -31,6 +32,8 @@ class Summary:
         self._inferred_tools: list[str] = []
         self._about_children: list[str] = []
         self._passed_on: deque[tuple[object, ...]] = deque(maxlen=64)
+        self._has_calls: dict[str, bool] = {}  # for each open run that a span began
+        self._runs_of_spans: Counter[bool] = Counter()  # by whether they had calls
 
     def note_child(self) -> None:
         self.has_children = True
@@ -46,13 +49,19 @@ class Summary:
         self.steps += 1
         if metadata["parent"] is None:
             self.started += 1
+            if MIRRORS_SPAN in metadata:
+                self._has_calls[metadata["run"]] = False
 
     def on_entry(self, state: object, entry: tuple[float, str, Mapping[str, Any]]) -> None:
         step = entry[2]
         if step["kind"] == "log":
             return
         failed = step["status"] in ("ERR", "TIMEOUT")
+        if self._has_calls.get(step["run"]) is False:
+            self._has_calls[step["run"]] = is_model_or_tool(step.get("attributes", {}))
         if step["parent"] is None:
+            if (has_calls := self._has_calls.pop(step["run"], None)) is not None:
+                self._runs_of_spans[has_calls] += 1
             self.ended += 1
             self.failed += failed or (step["status"] == "OK" and step["result"] is False)
             self.latest = step
@@ -80,6 +89,11 @@ class Summary:
         elif not self.started and not self._about_children:
             lines.extend(WHAT_WE_TRACE)
         lines += self._about_children[:MOST_PROBLEMS]
+        if (without := self._runs_of_spans[False]) > self._runs_of_spans[True] > 0:
+            lines.append(
+                f"{without:,} runs are spans with no model call or tool; if they are parts of a "
+                "task, put @step on the function that runs it, and it will be one run"
+            )
         if tools := self._inferred_tools:
             names = ", ".join(tools[:MOST_PROBLEMS]) + " and more" * (len(tools) > MOST_PROBLEMS)
             remedy = 'put @step("NAME", operation="tool") on their functions'

@@ -15,7 +15,7 @@ from types import TracebackType
 from typing import Any
 
 from graphagent_trace import Difference, Run, join_calls, load
-from graphagent_trace._analysis import has_content
+from graphagent_trace._analysis import has_content, is_incidental
 from graphagent_trace._journal import RUN_FILE
 from graphagent_trace._query import EVERY_RUN, REPLAY_TAG, Query
 from graphagent_trace._replay import (
@@ -33,6 +33,7 @@ from .._terminal import progress
 from .summary import Summary
 
 NO_CONTENT = "it has no content; record with `graphagent run --content`"
+NOTHING_TO_ANSWER = "it holds no model call or tool"
 _BACKGROUND_SECONDS = 0.2
 
 
@@ -40,7 +41,8 @@ def replay_calls(
     store: Store, query: Query, options: Options, summary: Summary, name: str
 ) -> Iterator[Run]:
     """Call the function for each chosen run, and give the new runs."""
-    runs = _chosen(store, query)
+    chosen = _chosen(store, query)
+    runs = _worth_replaying(chosen, summary)
     # One loop serves all runs, since an async client is tied to the loop that first used it.
     with tracing(), closing(asyncio.Runner()) as loop:
         function = _imported(name, options)
@@ -67,6 +69,12 @@ def replay_calls(
                     f"The input of {name} was guessed. Put @step on it and record again, so that "
                     "it gets its own arguments."
                 )
+            may_be_a_part = len(runs) < len(chosen) and not steps_of(function, run)
+            if may_be_a_part and session.results[0].differences:
+                summary.note(
+                    f"Each run may be only a part of what {name} does, and differ for that reason. "
+                    "Replay the script, or put @step on the function and record again."
+                )
             yield from summary.add(session)
     summary.require_some()
 
@@ -81,6 +89,7 @@ def replay_script(
     is_module: bool,
 ) -> Iterator[Run]:
     runs = _of_latest_process(store) if query == EVERY_RUN else _chosen(store, query)
+    runs = _worth_replaying(runs, summary)
     session, threads = Session(runs, options), set(threading.enumerate())
     sys.argv = argv
     sys.path.insert(0, str(Path.cwd() if is_module else Path(argv[0]).resolve().parent))
@@ -116,6 +125,18 @@ def _chosen(store: Store, query: Query) -> list[Run]:
     return [run for run in _outermost([*runs, *called]) if run.id in chosen]
 
 
+def _worth_replaying(runs: list[Run], summary: Summary) -> list[Run]:
+    kept = []
+    for run in runs:
+        if is_incidental(run):
+            summary.skip(run, NOTHING_TO_ANSWER)
+        else:
+            kept.append(run)
+    if not kept:
+        summary.require_some()
+    return kept
+
+
 def _outermost(runs: Iterable[Run]) -> list[Run]:
     return sorted(join_calls(runs), key=lambda run: run.root.start_ns)
 
@@ -133,7 +154,8 @@ def _of_latest_process(store: Store) -> list[Run]:
             by_writer.setdefault(file.name.rpartition("-")[0], []).append(file)
     for written in by_writer.values():
         runs = _outermost(run for run in load(*sorted(written)) if REPLAY_TAG not in run.tags)
-        if any(run.caller is None for run in runs):  # or else it only served another process
+        # A run that has a caller only served another process.
+        if any(run.caller is None and not is_incidental(run) for run in runs):
             return runs
     return _chosen(store, EVERY_RUN)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from click import style
 
 from graphagent_trace import Difference, Run
-from graphagent_trace._analysis import Usage, usage_of
+from graphagent_trace._analysis import UUID, Usage, usage_of
 from graphagent_trace._replay import Session
 from graphagent_trace._schema import API, REPLAYED, hide_credentials
 
@@ -188,7 +188,8 @@ def _cause(difference: Difference) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Where it is, and the words that changed."""
     text = difference.text
     part = _EDIT.split(text)[0].partition(": ")[0] if ": " in text else ""
-    return (difference.node, difference.kind, part), tuple(_EDIT.findall(text) or [text])
+    node = UUID.sub("", difference.node)
+    return (node, difference.kind, part), tuple(_EDIT.findall(text) or [text])
 
 
 def _shortened(text: str) -> str:

@@ -1,6 +1,7 @@
 from .compare.diff import FEWEST_RUNS as FEWEST_RUNS
 from .compare.diff import compare_sides as compare_sides
 from .compare.measures import Side as Side
+from .compare.volatile import UUID as UUID
 from .failures import ErrorOrigin as ErrorOrigin
 from .failures import error_key as error_key
 from .figures import Figures as Figures
@@ -13,6 +14,7 @@ from .tallies import ScoreStats as ScoreStats
 from .timing.guesses import EVENT_LOOP as EVENT_LOOP
 from .timing.timeline import Timeline as Timeline
 from .unseen import has_content as has_content
+from .unseen import is_incidental as is_incidental
 from .unseen import unseen_by_advice as unseen_by_advice
 from .usage.prices import Prices as Prices
 from .usage.spend import Spend as Spend

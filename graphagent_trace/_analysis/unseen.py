@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphagent._adapting import CONTENT_SHED, TOOL_INFERRED
+from graphagent._adapting import CONTENT_SHED, FUNCTION_NAME, TOOL_INFERRED
 
 from .._model.run import Run
 from .._model.wording import counted
 from .._schema.conventions import UNREAD_CALLS
+from .._schema.genai import is_model_or_tool
 
 _MOST_NAMED = 5
 
@@ -17,6 +18,14 @@ def has_content(run: Run) -> bool:
 
 def asked_for_content(run: Run) -> bool:
     return has_content(run) or any(CONTENT_SHED in step.attributes for step in run.steps)
+
+
+def is_incidental(run: Run) -> bool:
+    """Whether it holds no call, node, `step` function or content, as a message bus's runs don't."""
+    return not asked_for_content(run) and not any(
+        step.kind == "node" or FUNCTION_NAME in step.attributes or is_model_or_tool(step.attributes)
+        for step in run.steps
+    )
 
 
 def inferred_tools_note(runs: Sequence[Run]) -> str | None:

@@ -153,7 +153,7 @@ class Record:
         for call in free:
             call.words = call.words or self._words(call.question)
         # Elsewhere in the graph, as in a node that was renamed, most of the words must agree.
-        near = [call for call in free if call.place == place] or [
+        near = [call for call in free if self._is_at(call, place)] or [
             call for call in free if len(words ^ (call.words or set())) < len(words)
         ]
         if not near:
@@ -182,6 +182,12 @@ class Record:
         names = {re.sub(r"\W", "_", f"transfer_to_{each}").lower() for each in agents if each}
         return names - {name_of(step) for step in self.tools if TOOL_SEEN_BY in step.attributes}
 
+    def is_same_name(self, old: str, new: str) -> bool:
+        return old == new or self._normalizer.name(old) == self._normalizer.name(new)
+
+    def _is_at(self, call: Recorded, place: list[str]) -> bool:
+        return len(call.place) == len(place) and all(map(self.is_same_name, call.place, place))
+
     def _give(self, call: Recorded, step: RunningStep) -> Recorded:
         call.asked_by = step.run.id
         self.originals.setdefault(step.run.id, call.run)
@@ -193,7 +199,7 @@ class Record:
             call.asked_by is not None,
             self.originals.get(step.run.id, call.run) is not call.run,
             tool_call_id_of(call.step.attributes) != call_id,
-            call.place != _place(step),
+            not self._is_at(call, _place(step)),
         )
 
     # A request that is not the very same bytes

@@ -79,7 +79,7 @@ def _shares(record: Record, runs: Sequence[Run]) -> dict[str, list[Run]]:
         else:
             shares[(original or record.runs[0]).id].append(run)
     for run in unplaced:
-        alike = [each for each in record.runs if each.name == run.name]
+        alike = [each for each in record.runs if record.is_same_name(each.name, run.name)]
         if original := next((each for each in alike if not shares[each.id]), None):
             shares[original.id].append(run)
         elif _has_calls(run):
@@ -100,7 +100,8 @@ def _result(record: Record, original: Run, runs: list[Run], error: BaseException
         absent = Difference("absent", original.root, None, "no longer runs", first=True)
         return Result(original, None, [absent])
     before, added = original, []
-    if run := next((run for run in runs if _is_same_root(original.root, run.root)), None):
+    alike = (run for run in runs if _is_same_root(record, original.root, run.root))
+    if run := max(alike, key=lambda run: run.id in record.originals, default=None):
         added = [other.root for other in runs if other is not run and _has_calls(other)]
     else:
         run = _under_root_of(original, runs, error)
@@ -120,10 +121,10 @@ def _has_calls(run: Run) -> bool:
     return any(API in step.attributes or TOOL_SEEN_BY in step.attributes for step in run.steps)
 
 
-def _is_same_root(old: Step, new: Step) -> bool:
+def _is_same_root(record: Record, old: Step, new: Step) -> bool:
     if IS_TASK in old.attributes or IS_TASK in new.attributes:  # named after whatever called
         return IS_TASK in old.attributes and IS_TASK in new.attributes
-    return old.node == new.node
+    return record.is_same_name(old.node, new.node)
 
 
 def _under_root_of(original: Run, runs: list[Run], error: BaseException | None) -> Run:

@@ -21,6 +21,7 @@ from .genai import AMOUNT_NAMES as AMOUNT_NAMES
 from .genai import API as API
 from .genai import REPLAYED as REPLAYED
 from .genai import declared_kind as declared_kind
+from .genai import is_model_or_tool as is_model_or_tool
 from .genai import model_of as model_of
 from .ids import LIVE_TRACE_ID as LIVE_TRACE_ID
 from .ids import SPAN_ID as SPAN_ID

@@ -212,6 +212,10 @@ def is_model_call(attributes: Mapping[str, Any]) -> bool:
     return kind in ("chat", "embeddings") if kind else model_of(attributes) is not None
 
 
+def is_model_or_tool(attributes: Mapping[str, Any]) -> bool:
+    return is_model_call(attributes) or declared_kind(attributes) in ("tool", "retrieval")
+
+
 def model_of(attributes: Mapping[str, Any]) -> str | None:
     return _first_text(attributes, _ANY_MODEL_NAME)
 

@@ -60,6 +60,13 @@ def test_spans_become_steps(tracer):
     assert (run.steps[2].after, run.steps[3].error["type"]) == ((1,), "KeyError")
 
 
+def test_a_link_to_no_span_is_left_out(tracer):
+    with instrument() as tracing:
+        tracer.start_span("process", links=[trace.Link(trace.INVALID_SPAN_CONTEXT)]).end()
+    [run] = runs_of(tracing.state)
+    assert "span.links" not in run.root.attributes
+
+
 def test_a_run_continues_a_remote_parent(tracer):
     with instrument() as tracing:
         tracer.start_span("serve", propagate.extract({"traceparent": HEADER})).end()

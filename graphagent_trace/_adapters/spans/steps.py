@@ -210,7 +210,7 @@ def _copy(span: Any, step: RunningStep) -> dict[str, str] | None:
         attributes,
         list(map(_event, span.events)),
         kind=None if span.kind is trace.SpanKind.INTERNAL else span.kind.name.lower(),
-        links=[_link(link.context) for link in span.links],
+        links=[_link(link.context) for link in span.links if link.context.is_valid],
         failure=(status.description or "") if failed else None,
         end_ns=step.run.now_ns(),
         content=wants_content,

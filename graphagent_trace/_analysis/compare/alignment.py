@@ -8,6 +8,7 @@ from ..._model.index import RunIndex
 from ..._model.run import Step
 from ..._schema.genai import model_of
 from .exchanges import Request, texts_in
+from .volatile import Normalizer
 
 _WORD = re.compile(r"\w+")
 _MOST_STEPS_READ = 50  # inside a step, for the words that tell it from its siblings
@@ -17,20 +18,30 @@ class Outline:
     """A run's steps, each with two hashes.
 
     Attributes:
+        names: Without what changes by itself.
         contents: Of its name, its request, and the steps inside it, in any order.
         histories: Of that, and of the histories of its causes.
     """
 
-    def __init__(self, index: RunIndex, requests: Mapping[int, Request]) -> None:
+    def __init__(
+        self, index: RunIndex, requests: Mapping[int, Request], normalizer: Normalizer
+    ) -> None:
         self.index, self.requests = index, requests
+        self.names = {step.id: normalizer.name(_name(step)) for step in index.run.steps}
         self.contents: dict[int, int] = {}
         self.histories: dict[int, int] = {}
         for step in reversed(index.run.steps):
             inside = sorted(self.contents[child.id] for child in index.children.get(step.id, ()))
-            self.contents[step.id] = hash((_name(step), requests[step.id], *inside))
+            self.contents[step.id] = hash((self.names[step.id], requests[step.id], *inside))
         for step in index.run.steps:
             causes = sorted(self.histories.get(cause, 0) for cause in step.after)
             self.histories[step.id] = hash((self.contents[step.id], *causes))
+
+    def name(self, step: Step) -> str:
+        return self.names[step.id]
+
+    def place(self, step: Step) -> Hashable:
+        return self.name(step), frozenset(step.after)
 
     def words(self, step: Step) -> set[str]:
         steps = [step]
@@ -63,12 +74,12 @@ class _Siblings:
     def align(self) -> dict[int, int]:
         self._pair_equal(lambda side, step: side.histories[step.id])
         self._pair_equal(lambda side, step: side.contents[step.id])
-        by_place = _grouped(self._news.values(), _place)
-        for first, *others in _grouped(self._olds.values(), _place).values():
+        by_place = _grouped(self._news.values(), self._new.place)
+        for first, *others in _grouped(self._olds.values(), self._old.place).values():
             causes = frozenset(self._partners.get(cause) for cause in first.after)
-            self._pair_alike([first, *others], by_place.pop((_name(first), causes), []))
-        by_name = _grouped(self._news.values(), _name)
-        for name, steps in _grouped(self._olds.values(), _name).items():
+            self._pair_alike([first, *others], by_place.pop((self._old.name(first), causes), []))
+        by_name = _grouped(self._news.values(), self._new.name)
+        for name, steps in _grouped(self._olds.values(), self._old.name).items():
             self._pair_alike(steps, by_name.get(name, []))
         return self._partners
 
@@ -99,13 +110,9 @@ class _Siblings:
         del self._olds[one], self._news[other]
 
 
-def _name(step: Step) -> Hashable:
+def _name(step: Step) -> str:
     """A call is often named after its model, and stays the same call with another one."""
     return step.node.replace(model_of(step.attributes) or "", "") if step.attributes else step.node
-
-
-def _place(step: Step) -> Hashable:
-    return _name(step), frozenset(step.after)
 
 
 def _grouped(steps: Iterable[Step], key: Callable[[Step], Hashable]) -> dict[Hashable, list[Step]]:

@@ -110,11 +110,12 @@ class Comparison:
     def __init__(self, before: Run, after: Run) -> None:
         timelines = Timeline(before), Timeline(after)
         periods = [(each.run.root.start_ns, each.index.ends[0]) for each in timelines]
-        self._exchanges = Exchanges(Normalizer(periods, uuids_in(before) & uuids_in(after)))
+        normalizer = Normalizer(periods, uuids_in(before) & uuids_in(after))
+        self._exchanges = Exchanges(normalizer)
         with_content = has_content(before) and has_content(after)
         old, new = (_Side(each, self._exchanges, with_content=with_content) for each in timelines)
         self._old, self._new = old, new
-        self.partners = align(Outline(old.index, old.requests), Outline(new.index, new.requests))
+        self.partners = align(*(Outline(s.index, s.requests, normalizer) for s in (old, new)))
 
     def differences(self) -> list[Difference]:
         found = sorted([*self._of_pairs(), *self._of_unpaired()], key=self._time)

@@ -105,8 +105,8 @@ def _single(items: tuple[Hashable, ...]) -> Hashable:
 
 
 def uuids_in(run: Run) -> set[str]:
-    """Those in the run's content."""
-    texts = set(texts_in([(step.input, step.output) for step in run.steps]))
+    """Those in the run's content and names."""
+    texts = set(texts_in([(step.node, step.input, step.output) for step in run.steps]))
     return {found for text in texts for found in UUID.findall(text)}
 
 

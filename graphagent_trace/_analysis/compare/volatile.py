@@ -1,4 +1,4 @@
-"""Content without what changes by itself: today's date, the time, and fresh UUIDs."""
+"""Content and names without what changes by itself: today's date, the time, and fresh UUIDs."""
 
 import re
 from collections.abc import Container, Hashable, Iterable, Mapping
@@ -8,7 +8,9 @@ from typing import Any
 
 from ..._content.apis.chat import parsed
 
-UUID = re.compile(r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12}4[0-9a-f]{19})\b")
+UUID = re.compile(  # unlike a word, it may be joined to a name by an underscore
+    r"(?<![^\W_])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12}4[0-9a-f]{19})(?![^\W_])"
+)
 
 _MARGIN_SECONDS = 120  # a prompt may be written a little before its step starts
 _FARTHEST_ZONES = timedelta(hours=-12), timedelta(hours=14)
@@ -77,6 +79,10 @@ class Normalizer:
         text = UUID.sub(lambda found: found[0] if found[0] in self._lasting else "<uuid>", text)
         text = _UNIX_TIME.sub(self._unix_time, self._today.sub(self._day, text))
         return _TIME_OF_DAY.sub(self._time_of_day, text) if ":" in text else text
+
+    def name(self, name: str) -> str:
+        """A step's name, in which underscores stand between words."""
+        return "_".join(map(self.text, name.split("_")))
 
     def _day(self, found: re.Match[str]) -> str:
         return f"<today> {found['clock']}" if found["clock"] else "<today>"
