@@ -55,7 +55,7 @@ def measure_stats(most_steps):
         took, megabytes = min(ours)
         seconds.append(took)
         print(f"  {steps:>9,} steps: {took:.2f} s; json.loads of its lines: {min(peers):.2f} s")
-    print(f"  against json.loads   {took / min(peers):5.2f}×    target ≤ 3×")
+    print(f"  against json.loads   {took / min(peers):5.2f}×    target ≤ 2×")
     print(f"  peak memory          {megabytes:5.0f} MB  target < 500 MB")
     print(f"  ten times the input  {seconds[1] / seconds[0]:5.1f}×    target ≤ 12×")
 

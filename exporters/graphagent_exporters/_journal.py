@@ -161,10 +161,11 @@ class Journal(Destination):
             # Most lines have no mapping, such as attributes or an error, and need no decoding.
             has_text = not is_step or line.find(b'":{"') > 0 or line.find(b'"result":"') > 0
             fields = decode(line) if checks_all or has_text else {}
-            changes, hidden = split_off_content(redactor.changes(fields | content, credentials))
-            if changes:
-                line = encode(fields | changes)
-            yield run, trace_id, is_step, with_content(line, content | hidden) if content else line
+            if fields or content:
+                changes, hidden = split_off_content(redactor.changes(fields | content, credentials))
+                line = encode(fields | changes) if changes else line
+                line = with_content(line, content | hidden) if content else line
+            yield run, trace_id, is_step, line
 
 
 def _holds_credential(name: bytes) -> bool:
