@@ -40,6 +40,17 @@ def test_an_edited_prompt_is_one_first_difference_however_often_it_is_sent():
     assert (found[0].before.id, found[0].after.id) == (1, 1)
 
 
+@pytest.mark.parametrize("starts", [(1, 8), (8, 1)])
+def test_a_renamed_step_reads_the_same_whenever_it_started(starts):
+    def run(name, start):
+        root = Step(0, "step", "task", "OK", True, 0, 10 * MS)
+        child = Step(1, "step", name, "OK", True, start * MS, 9 * MS, parent=0)
+        return Run(name, "trace", (root, child))
+
+    found = differences(*map(run, ("writer", "editor"), starts))
+    assert [each.kind for each in found] == ["added", "absent"]
+
+
 def test_an_edited_description_names_its_tool():
     tools = [{"type": "function", "function": FIND | {"description": "Finds a parcel."}}]
     assert firsts(order_talk(), order_talk(tools=tools)) == [

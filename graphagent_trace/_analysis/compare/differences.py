@@ -1,8 +1,11 @@
 """Where two runs part, and what followed from that."""
 
+from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -150,11 +153,30 @@ class Comparison:
         pairs = (self._old, found.before), (self._new, found.after)
         return [(side, step) for side, step in pairs if step is not None]
 
-    def _time(self, found: _Found) -> tuple[float, bool]:
-        """As a share of its run, since a replay is far quicker than the original."""
+    def _time(self, found: _Found) -> tuple[int, bool, int]:
+        """By the earlier run's clock, since the later one may be far quicker, as a replay is.
+
+        An added step comes straight after the last moment that both runs have.
+        """
         side, step = self._at(found)[0]
-        elapsed = side.timeline.events.times[side.event(step, found)] - side.index.run.root.start_ns
-        return elapsed / (side.timeline.duration_ns or 1), found.at_end and step.id == 0
+        time = side.timeline.events.times[side.event(step, found)]
+        if side is self._old:
+            return time, found.at_end and step.id == 0, 0
+        shared = bisect_right(self._shared_moments, time, key=itemgetter(0))
+        return self._shared_moments[shared - 1][1] if shared else 0, False, time
+
+    @cached_property
+    def _shared_moments(self) -> list[tuple[int, int]]:
+        """When each paired step started and ended: in the later run, and in the earlier one."""
+        old, new = self._old.timeline, self._new.timeline
+        return sorted(
+            (
+                new.events.times[new.start_of[new_id] + at_end],
+                old.events.times[old.start_of[old_id] + at_end],
+            )
+            for old_id, new_id in self.partners.items()
+            for at_end in (0, 1)
+        )
 
     def _mark(self, found: _Found) -> None:
         places = self._at(found)
