@@ -43,7 +43,7 @@ from ._names import (
 )
 from ._observers import call_unobserved, logger, subscriptions
 from ._open_step import WayBack, begin_step, leave, restore_current
-from ._plain import plain_error, plain_text
+from ._plain import CUT, plain_error, plain_text
 from ._quotes import without_quoted_input
 from ._run import finish_runs, keep_all_content, set_watcher, tag_all_runs
 from ._signals import reraise_if_from_signal
@@ -56,6 +56,7 @@ __all__ = [
     "CONTENT_FIELDS",
     "CONTENT_SHED",
     "CONVERTED_FROM",
+    "CUT",
     "DROPPED_KEYS",
     "DROPPED_WAITS",
     "FUNCTION_NAME",

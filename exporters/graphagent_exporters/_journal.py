@@ -84,7 +84,9 @@ class Journal(Destination):
         if url := database_url(directory):
             if max_bytes is not None:
                 raise ValueError("max_bytes is for a folder; give a database keep_days")
-            from ._journal_database import Address, DatabaseWriter
+            from graphagent_trace._store import Address
+
+            from ._journal_database import DatabaseWriter
 
             address = Address(url)
             self._new_writer = partial(DatabaseWriter, address)

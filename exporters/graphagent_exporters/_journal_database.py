@@ -27,6 +27,7 @@ from graphagent_trace._schema import folded
 from graphagent_trace._store import (
     RECORDS,
     RUNS,
+    Address,
     Database,
     Row,
     RunKey,
@@ -40,7 +41,6 @@ from graphagent_trace._store import (
     run_in,
     run_rows,
 )
-from graphagent_trace._store import Address as Address
 
 from ._delivery.ledger import Ledger
 from ._delivery.records import (

@@ -102,8 +102,9 @@ class Record:
         self.runs = runs
         self.calls: list[Recorded] = []
         self.tools: list[Step] = []
-        for run in runs:
-            self._add(RunIndex(run), run_tools)
+        self._indexes = list(map(RunIndex, runs))
+        for index in self._indexes:
+            self._add(index, run_tools)
         self.calls.sort(key=lambda call: call.step.start_ns)
         self.originals: dict[str, Run] = {}
         self.masks = Masks(runs, lambda text: self._normalizer.text(text))
@@ -128,15 +129,16 @@ class Record:
 
     def take(self, question: Question, step: RunningStep) -> Recorded | None:
         """The recorded call that asked the same, unless another has had it."""
-        found = _unmatched(self._by_bytes.get(hash(_encoded(question)), ()))
-        if not found:
+        identical = self._with_same_bytes(question)
+        if not (found := _unmatched(identical)):
             question = question._replace(content=plain_content(question.content).value)
+            identical = self._with_same_bytes(question)
             found = self._with_same_meaning(question)
             found = found or self._with_same_meaning(self._masked(question))
         if not found:
             return None
         call = min(found, key=lambda call: self._distance(call, step))
-        if call not in self._by_bytes.get(hash(_encoded(question)), ()):
+        if call not in identical:
             self._note_fresh_uuids(call.question, question)
         call.is_matched = True
         return self._give(call, step)
@@ -184,6 +186,9 @@ class Record:
 
     def is_same_name(self, old: str, new: str) -> bool:
         return old == new or self._normalizer.name(old) == self._normalizer.name(new)
+
+    def _with_same_bytes(self, question: Question) -> Sequence[Recorded]:
+        return self._by_bytes.get(hash(_encoded(question)), ())
 
     def _is_at(self, call: Recorded, place: list[str]) -> bool:
         return len(call.place) == len(place) and all(map(self.is_same_name, call.place, place))
@@ -234,7 +239,7 @@ class Record:
 
     @cached_property
     def _normalizer(self) -> Normalizer:
-        periods = [(run.root.start_ns, RunIndex(run).ends[0]) for run in self.runs]
+        periods = [(index.run.root.start_ns, index.ends[0]) for index in self._indexes]
         return Normalizer([*periods, (time_ns(), time_ns() + _LONGEST_REPLAY_NS)])
 
     @cached_property

@@ -16,14 +16,13 @@ from typing import Any, get_args, get_type_hints
 
 import msgspec
 
-from graphagent._adapting import CONTENT_CUT, CONTENT_SHED, plain_content
+from graphagent._adapting import CONTENT_CUT, CONTENT_SHED, CUT, plain_content
 
 from .._adapters.support.errors import exception_like
 from .._analysis.compare.exchanges import texts_in
 from .._model.redaction import WITHHELD
 from .._model.run import Step
 
-_CUT = "…[cut]"
 _MEDIA = re.compile(r"\[(?:\w+/[\w.+-]+|binary data|WebP or WAV|wav|mp3), \d+ bytes\]")
 
 
@@ -36,7 +35,7 @@ def check_whole(step: Step, content: Any) -> None:
     if CONTENT_SHED in step.attributes:
         raise NotRestorable("its content was not kept")
     for text in texts_in(content):
-        if _CUT in text and CONTENT_CUT in step.attributes:
+        if CUT in text and CONTENT_CUT in step.attributes:
             raise NotRestorable("its content passed the size limit, and was cut")
         if text == WITHHELD:
             raise NotRestorable("its redaction failed")

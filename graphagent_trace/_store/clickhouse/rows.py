@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..._journal.reading import JournalFile, OpenRuns
+from ..._journal.retention import DAY_SECONDS
 from ..._journal.scores import Score
 from ..._model.run import Run
 from ..._query.fields import (
@@ -31,7 +32,7 @@ from .tables import CALL_AMOUNTS, JSON, NUMBER, TEXT
 
 Row = dict[str, Any]
 
-_DAY_NS = 86400 * 10**9
+_DAY_NS = DAY_SECONDS * 10**9
 _LAST_DAY = 2**16 - 1  # of ClickHouse's Date
 _ENDED = 2**62
 _unpack_steps = struct.Struct("<IBqqq").iter_unpack
