@@ -349,6 +349,15 @@ def test_a_flow_keeps_its_schedulers_edges_and_its_nodes_have_waits(program):
     assert (program.waits("b"), program.waits("b", "limit")) == ([], ["a"])
 
 
+@pytest.fixture
+def without_collections():
+    """A collection's time is taken off a step's `blocking`, even one from just before the step."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("without_collections")
 def test_a_step_that_holds_the_loop_is_blamed_for_the_delay(program):
     async def hog(set_timer=lambda: None):
         with program.block("hog"):
@@ -383,6 +392,7 @@ def test_a_step_that_holds_the_loop_is_blamed_for_the_delay(program):
     assert steps["hog"].id in [w.step for w in steps["timer"].waits if w.resource == "event loop"]
 
 
+@pytest.mark.usefixtures("without_collections")
 @pytest.mark.parametrize("has_slept", [False, True])
 def test_a_step_that_stood_still_on_a_busy_machine_did_not_hold_the_loop(
     program, monkeypatch, has_slept
